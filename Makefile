@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LAYERS := ir trace schedule backends
+
+.PHONY: demo test lint typed corpus fuzz bench clean
+
+demo: .venv/ready
+	$(BIN)/loopwright demo
+
+test: .venv/ready
+	$(BIN)/pytest -q -n auto
+
+lint: typed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p loopwright
+	cd build/typed && PYTHONPATH=. ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+# mypy and import-linter cannot follow setuptools' package-dir, so they read this tree of links.
+typed: .venv/ready
+	rm -rf build/typed && mkdir -p build/typed/loopwright
+	for path in $(filter-out %/__pycache__,$(wildcard api/*)) $(LAYERS); do ln -s ../../../$$path build/typed/loopwright/; done
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv-bench/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e '.[bench]'
+	touch $@
+
+clean:
+	rm -rf .venv .venv-bench build dist *.egg-info

@@ -1,0 +1,1 @@
+"""Schedule loop programs, keep the traces, and compile them to fast kernels."""

@@ -1,0 +1,1 @@
+"""The micro-op graph and its linearizer."""

@@ -1,0 +1,252 @@
+"""Statement nodes, functions and modules. All are immutable and compare by identity.
+
+Every variable is defined once in a function, and every statement node stands in it once.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from loopwright.ir.errors import ArgumentError
+from loopwright.ir.expr import TRUE, ZERO, Buffer, Expr, Var
+
+#: Numbers, strings, booleans, and lists and dicts of those. Never changed in place.
+Annotations = Mapping[str, Any]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Stmt:
+    """Something that runs."""
+
+    #: Facts that analyses derived from this node alone. A changed copy starts with none.
+    memo: dict[Any, Any] = attrs.field(init=False, factory=dict)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return ()
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return self
+
+    def __repr__(self) -> str:
+        from loopwright.ir.text.printer import print_stmt
+
+        return print_stmt(self)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Store(Stmt):
+    """Write `value`, which has the buffer's type, to one element."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@attrs.frozen(eq=False, repr=False)
+class Seq(Stmt):
+    """Run `stmts` in order. Build it with `sequence`, so that it never nests or holds just one."""
+
+    stmts: tuple[Stmt, ...]
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return self.stmts
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return sequence(children)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Let(Stmt):
+    """Evaluate `value` once, as data, and run `body` with `var` holding it."""
+
+    var: Var
+    value: Expr
+    body: Stmt
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return Let(self.var, self.value, children[0])
+
+
+@attrs.frozen(eq=False, repr=False)
+class If(Stmt):
+    """Run `then` if `condition` holds, and `otherwise` if not."""
+
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt | None = None
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.then,) if self.otherwise is None else (self.then, self.otherwise)
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return If(self.condition, *children)
+
+
+class ForKind(enum.Enum):
+    """How a loop's iterations run. Each value is the TVMScript spelling."""
+
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    VECTORIZED = "vectorized"
+    UNROLLED = "unroll"
+    THREAD_BINDING = "thread_binding"
+
+    @property
+    def is_concurrent(self) -> bool:
+        return self not in (ForKind.SERIAL, ForKind.UNROLLED)
+
+
+@attrs.frozen(eq=False, repr=False)
+class For(Stmt):
+    """Run `body` once for each value of `var` in range(start, start + extent). `thread` is a bound loop's axis."""
+
+    var: Var
+    extent: Expr
+    body: Stmt
+    kind: ForKind = ForKind.SERIAL
+    start: Expr = ZERO
+    thread: str | None = None
+    annotations: Annotations = attrs.field(factory=dict)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return self.with_body(children[0])
+
+    def with_body(self, body: Stmt) -> For:
+        return For(self.var, self.extent, body, self.kind, self.start, self.thread, self.annotations)
+
+
+class IterKind(enum.Enum):
+    """What a block claims about an iterator. Each value is the TVMScript spelling."""
+
+    SPATIAL = "spatial"
+    REDUCE = "reduce"
+    SCAN = "scan"
+    OPAQUE = "opaque"
+
+
+@attrs.frozen(eq=False)
+class BlockIter:
+    """An iterator of a block, declared over range(start, start + extent)."""
+
+    var: Var
+    extent: Expr
+    kind: IterKind = IterKind.SPATIAL
+    start: Expr = ZERO
+
+
+@attrs.frozen
+class Region:
+    """A box of `buffer`: along each axis, a start and an extent."""
+
+    buffer: Buffer
+    spans: tuple[tuple[Expr, Expr], ...]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Block(Stmt):
+    """Where `predicate` holds, give each of `iters` its binding and run `body`.
+
+    `init` runs before the body at the instance where every reduce iterator is at its start. If the reduce domain is
+    empty, it runs once for each spatial point instead. `allocations` hold zeros each time that the block is entered.
+    `reads` and `writes` are claims, or None where the program makes none. They number the block's buffers for
+    primitives, and no analysis trusts them. `identity` is shared by every changed copy of one block.
+    """
+
+    name: str
+    iters: tuple[BlockIter, ...]
+    bindings: tuple[Expr, ...]
+    body: Stmt
+    predicate: Expr = TRUE
+    init: Stmt | None = None
+    allocations: tuple[Buffer, ...] = ()
+    reads: tuple[Region, ...] | None = None
+    writes: tuple[Region, ...] | None = None
+    annotations: Annotations = attrs.field(factory=dict)
+    identity: object = attrs.field(factory=object)
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,) if self.init is None else (self.init, self.body)
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return attrs.evolve(self, init=children[0] if len(children) == 2 else None, body=children[-1])
+
+
+def sequence(stmts: Iterable[Stmt]) -> Stmt:
+    """The statements in order, as one."""
+    flat: list[Stmt] = []
+    for stmt in stmts:
+        if isinstance(stmt, Seq):
+            flat.extend(stmt.stmts)
+        else:
+            flat.append(stmt)
+    return flat[0] if len(flat) == 1 else Seq(tuple(flat))
+
+
+def statements(stmt: Stmt) -> tuple[Stmt, ...]:
+    """The inverse of `sequence`."""
+    return stmt.stmts if isinstance(stmt, Seq) else (stmt,)
+
+
+@attrs.frozen(eq=False, repr=False)
+class PrimFunc:
+    """A program. Its body is a block named "root" with no iterators.
+
+    A variable in a parameter's shape or strides is a size: the arguments give its value.
+    """
+
+    params: tuple[Buffer | Var, ...]
+    body: Block
+    name: str = "main"
+    attributes: Annotations = attrs.field(factory=dict)
+
+    def script(self) -> str:
+        """The program as TVMScript text, which `parse` reads back."""
+        from loopwright.ir.text.printer import print_function
+
+        return print_function(self)
+
+    def __repr__(self) -> str:
+        return self.script()
+
+
+@attrs.frozen(eq=False, repr=False)
+class IRModule:
+    """Functions by name."""
+
+    functions: Mapping[str, PrimFunc]
+
+    def __getitem__(self, name: str) -> PrimFunc:
+        if name not in self.functions:
+            raise ArgumentError(f"the module has no function {name!r}; it has {', '.join(map(repr, self.functions))}")
+        return self.functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.functions)
+
+    def __len__(self) -> int:
+        return len(self.functions)
+
+    def script(self) -> str:
+        """The module as TVMScript text, which `parse` reads back."""
+        from loopwright.ir.text.printer import print_module
+
+        return print_module(self)
+
+    def __repr__(self) -> str:
+        return self.script()

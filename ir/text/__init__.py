@@ -1,0 +1,1 @@
+"""The TVMScript subset: a parser that never executes its input, and a printer."""

@@ -1,0 +1,1 @@
+"""The schedule state and the primitives that change it."""

@@ -1,0 +1,1 @@
+"""The schedule primitives, one file a family."""

@@ -1,0 +1,1 @@
+"""Programs and checks that several test files share."""

@@ -1,0 +1,1 @@
+"""Instructions, decisions, replay and trace files."""
