@@ -1,0 +1,458 @@
+"""The one normal form of index arithmetic: a constant plus a sum of scale * atom, over the exact integers.
+
+Everything here holds for all values of the variables. Rules that need their ranges are in `ranges`.
+Compound atoms are hash-consed, so all atoms compare by identity.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from loopwright.ir.dtypes import is_integer
+from loopwright.ir.expr import Binary, Cast, Const, Expr, NormalForm, Var, integer, is_index
+
+
+@attrs.frozen(eq=False)
+class Digit:
+    """`source // divisor % modulus` for positive constants. With no modulus, only the division."""
+
+    source: Index
+    divisor: int
+    modulus: int | None
+
+
+@attrs.frozen(eq=False)
+class Quotient:
+    """`source // divisor` for a symbolic divisor, and 0 where that is 0."""
+
+    source: Index
+    divisor: Index
+
+
+@attrs.frozen(eq=False)
+class Remainder:
+    """`source % divisor` for a symbolic divisor, and 0 where that is 0."""
+
+    source: Index
+    divisor: Index
+
+
+@attrs.frozen(eq=False)
+class Extreme:
+    """The "min" or the "max" of two indices."""
+
+    op: str
+    a: Index
+    b: Index
+
+
+@attrs.frozen(eq=False)
+class Product:
+    """Two or more atoms multiplied, none of them a product."""
+
+    factors: tuple[Atom, ...]
+
+
+@attrs.frozen(eq=False)
+class Opaque:
+    """A data expression used as an index. If it loads, two evaluations of it may differ."""
+
+    expr: Expr
+
+
+Atom = Var | Digit | Quotient | Remainder | Extreme | Product | Opaque
+_Compound = TypeVar("_Compound", Digit, Quotient, Remainder, Extreme, Product, Opaque)
+_INTERNED: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+def _intern(kind: type[_Compound], *fields: Any, key: Any = None) -> Index:
+    key = (kind, fields if key is None else key)
+    atom = _INTERNED.get(key)
+    if atom is None:
+        atom = _INTERNED[key] = kind(*fields)
+    return Index({atom: 1})
+
+
+class Index(NormalForm):
+    """`constant + sum(scale * atom for atom, scale in terms.items())`. No scale is 0. Never change one in place."""
+
+    __slots__ = ("_hash", "_leaves", "constant", "terms")
+    dtype = "int64"
+
+    def __init__(self, terms: dict[Atom, int], constant: int = 0) -> None:
+        self.terms = terms
+        self.constant = constant
+        self._hash: int | None = None
+        self._leaves: dict[Var | Opaque, None] | None = None
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Index):
+            return self.constant == other.constant and self.terms == other.terms
+        return isinstance(other, int) and not self.terms and self.constant == other
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((self.constant, frozenset(self.terms.items())) if self.terms else self.constant)
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"Index({self})"
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, self.constant + other) if other else self
+        if not other.terms:
+            return self + other.constant
+        return combine(((self, 1), (other, 1)))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return self + -other
+        return combine(((self, 1), (other, -1))) if other.terms else self + -other.constant
+
+    def __rsub__(self, other: int) -> Index:
+        return self * -1 + other
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __mul__(self, other: Index | int) -> Index:
+        if isinstance(other, Index):
+            if other.terms:
+                return _multiply(self, other) if self.terms else other * self.constant
+            other = other.constant
+        if other == 1:
+            return self
+        terms = {atom: scale * other for atom, scale in self.terms.items()} if other else {}
+        return Index(terms, self.constant * other)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Index | int) -> Index:
+        if isinstance(other, Index):
+            if other.terms:
+                return _intern(Quotient, self, other) if self != 0 else self
+            other = other.constant
+        if other <= 0:
+            return _divide(-self, -other) if other else Index({})
+        return _divide(self, other)
+
+    def __mod__(self, other: Index | int) -> Index:
+        if isinstance(other, Index):
+            if other.terms:
+                return _intern(Remainder, self, other) if self != 0 else self
+            other = other.constant
+        if other <= 0:
+            return -_modulo(-self, -other) if other else Index({})
+        return _modulo(self, other)
+
+    def ceildiv(self, other: Index | int) -> Index:
+        return (self + other - 1) // other
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.terms
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if this is exactly one atom."""
+        if len(self.terms) == 1 and not self.constant:
+            for atom, scale in self.terms.items():
+                if scale == 1:
+                    return atom
+        return None
+
+    @property
+    def leaves(self) -> dict[Var | Opaque, None]:
+        """The variables and data expressions that this is built from, as an ordered set."""
+        if self._leaves is None:
+            leaves: dict[Var | Opaque, None] = {}
+            for atom in self.terms:
+                if isinstance(atom, (Var, Opaque)):
+                    leaves[atom] = None
+                else:
+                    for part in parts(atom):
+                        leaves.update(part.leaves)
+            self._leaves = leaves
+        return self._leaves
+
+    @property
+    def has_data(self) -> bool:
+        return any(isinstance(leaf, Opaque) for leaf in self.leaves)
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        """Every variable in it, those inside data expressions too."""
+        found: set[Var] = set()
+        pending = list(self.operands)
+        while pending:
+            expr = pending.pop()
+            if isinstance(expr, Var):
+                found.add(expr)
+            else:
+                pending.extend(expr.operands)
+        return frozenset(found)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(leaf if isinstance(leaf, Var) else leaf.expr for leaf in self.leaves)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        new = {
+            leaf: to_index(operand) if isinstance(leaf, Var) else opaque(operand)
+            for leaf, operand in zip(self.leaves, operands, strict=True)
+        }
+        return self.map_leaves(new.get).compact()
+
+    def substitute(self, values: Mapping[Var, Index]) -> Index:
+        """This with variables replaced, all at once."""
+
+        def replace(leaf: Var | Opaque) -> Index | None:
+            if isinstance(leaf, Var):
+                return values.get(leaf)
+            from loopwright.ir.visit import substitute
+
+            return opaque(substitute(leaf.expr, values))
+
+        return self.map_leaves(replace)
+
+    def map_leaves(self, replace: Callable[[Any], Index | None]) -> Index:
+        """This with each leaf replaced by what `replace` gives for it, or kept where that is None."""
+
+        def map_atom(atom: Atom) -> Index | None:
+            if isinstance(atom, (Var, Opaque)):
+                return replace(atom)
+            old = parts(atom)
+            new = tuple(part.map_leaves(replace) for part in old)
+            return None if new == old else with_parts(atom, new)
+
+        return self.map_atoms(map_atom)
+
+    def map_atoms(self, replace: Callable[[Atom], Index | None]) -> Index:
+        """The same for the outermost atoms."""
+        kept: dict[Atom, int] = {}
+        changed = []
+        for atom, scale in self.terms.items():
+            if (new := replace(atom)) is None:
+                kept[atom] = scale
+            else:
+                changed.append((new, scale))
+        if not changed:
+            return self
+        if not kept and len(changed) == 1:
+            return changed[0][0] * changed[0][1] + self.constant
+        return combine([(Index(kept, self.constant), 1), *changed])
+
+    def without(self, atom: Atom) -> Index:
+        return Index({other: scale for other, scale in self.terms.items() if other is not atom}, self.constant)
+
+    def compact(self) -> Expr:
+        """This as a node of a program: a constant or a variable where it is one."""
+        if not self.terms:
+            return integer(self.constant)
+        atom = self.atom
+        return atom if isinstance(atom, Var) else atom.expr if isinstance(atom, Opaque) else self
+
+    def tree(self, dtype: str | None = None) -> Expr:
+        from loopwright.ir.index_tree import build_tree
+
+        return build_tree(self, dtype)
+
+
+def constant(value: int) -> Index:
+    return Index({}, value)
+
+
+def of_atom(atom: Atom) -> Index:
+    return Index({atom: 1})
+
+
+def opaque(expr: Expr) -> Index:
+    """The value of a data expression."""
+    if isinstance(expr, (Const, Var)) and is_index(expr):
+        return to_index(expr)
+    return _intern(Opaque, expr)
+
+
+def parts(atom: Atom) -> tuple[Index, ...]:
+    """The indices directly inside an atom."""
+    match atom:
+        case Digit():
+            return (atom.source,)
+        case Quotient() | Remainder():
+            return (atom.source, atom.divisor)
+        case Extreme():
+            return (atom.a, atom.b)
+        case Product():
+            return tuple(map(of_atom, atom.factors))
+        case _:
+            return ()
+
+
+def with_parts(atom: Atom, new: tuple[Index, ...]) -> Index:
+    match atom:
+        case Digit():
+            quotient = new[0] // atom.divisor
+            return quotient if atom.modulus is None else quotient % atom.modulus
+        case Quotient():
+            return new[0] // new[1]
+        case Remainder():
+            return new[0] % new[1]
+        case Extreme():
+            return extreme(atom.op, new[0], new[1])
+        case Product():
+            return product(new)
+        case _:
+            return of_atom(atom)
+
+
+def combine(scaled: Iterable[tuple[Index, int]]) -> Index:
+    """The sum of scale * index."""
+    terms: dict[Atom, int] = {}
+    total = 0
+    for index, factor in scaled:
+        total += index.constant * factor
+        for atom, scale in index.terms.items():
+            if summed := terms.get(atom, 0) + scale * factor:
+                terms[atom] = summed
+            else:
+                terms.pop(atom, None)
+    result = Index(terms, total)
+    digits = [atom for atom in terms if type(atom) is Digit]
+    return (_join_digits(result, digits) or result) if len(digits) > 1 else result
+
+
+def product(factors: Iterable[Index]) -> Index:
+    return math.prod(factors, start=constant(1))
+
+
+def extreme(op: str, a: Index, b: Index) -> Index:
+    """The "min" or the "max" of two indices."""
+    if a.terms == b.terms:
+        return a if (a.constant < b.constant) == (op == "min") else b
+    return _intern(Extreme, op, a, b, key=(op, frozenset((a, b))))
+
+
+def _join_digits(index: Index, digits: list[Digit]) -> Index | None:
+    """x // 8 * 8 + x % 8 is x: this undoes a fuse."""
+    for low in digits:
+        if low.modulus is None:
+            continue
+        scale = index.terms[low]
+        for high in digits:
+            if index.terms[high] == scale * low.modulus and high.divisor % low.modulus == 0:
+                joined = high.source // (high.divisor // low.modulus)
+                if (joined % low.modulus).atom is low:
+                    if high.modulus is not None:
+                        joined %= high.modulus * low.modulus
+                    return combine(((index.without(low).without(high), 1), (joined, scale)))
+    return None
+
+
+def split_multiples(index: Index, unit: int) -> tuple[Index, Index]:
+    """(high, low) with index = high * unit + low, where low keeps the terms whose scale `unit` does not divide."""
+    high: dict[Atom, int] = {}
+    low: dict[Atom, int] = {}
+    for atom, scale in index.terms.items():
+        if scale % unit:
+            low[atom] = scale
+        else:
+            high[atom] = scale // unit
+    return Index(high, index.constant // unit), Index(low, index.constant % unit)
+
+
+def _digit(source: Index, divisor: int, modulus: int | None) -> Index:
+    # An inner quotient joins this one: (x // p + y) // a is (x + p * y) // (p * a).
+    for atom, scale in source.terms.items():
+        if scale == 1 and isinstance(atom, Digit) and atom.modulus is None:
+            return _digit(atom.source + source.without(atom) * atom.divisor, atom.divisor * divisor, modulus)
+    return _intern(Digit, source, divisor, modulus)
+
+
+def _divide(index: Index, divisor: int) -> Index:
+    if divisor == 1:
+        return index
+    high, low = split_multiples(index, divisor)
+    if not low.terms:
+        return high
+    if (common := math.gcd(divisor, *low.terms.values())) > 1:
+        return high + _divide(split_multiples(low, common)[0], divisor // common)
+    atom = low.atom
+    if isinstance(atom, Digit) and atom.modulus is not None:
+        if atom.modulus <= divisor:
+            return high
+        if atom.modulus % divisor == 0:
+            return high + atom.source // (atom.divisor * divisor) % (atom.modulus // divisor)
+    return high + _digit(low, divisor, None)
+
+
+def _modulo(index: Index, modulus: int) -> Index:
+    low = split_multiples(index, modulus)[1]
+    if not low.terms:
+        return low
+    if (common := math.gcd(modulus, *low.terms.values())) > 1:
+        high, rest = split_multiples(low, common)
+        return _modulo(high, modulus // common) * common + rest
+    for atom, scale in low.terms.items():
+        if isinstance(atom, Digit) and atom.modulus is not None:
+            if low.atom is atom and atom.modulus <= modulus:
+                return low
+            if scale * atom.modulus % modulus == 0:  # What the inner modulus removes, this one removes too.
+                return _modulo(low.without(atom) + atom.source // atom.divisor * scale, modulus)
+    return _digit(low, 1, modulus)
+
+
+def factors_of(atom: Atom) -> tuple[Atom, ...]:
+    return atom.factors if isinstance(atom, Product) else (atom,)
+
+
+def _multiply(a: Index, b: Index) -> Index:
+    scaled = [(Index(a.terms), b.constant), (b, a.constant)]
+    for first, first_scale in a.terms.items():
+        for second, second_scale in b.terms.items():
+            factors = factors_of(first) + factors_of(second)
+            key = frozenset(Counter(factors).items())
+            scaled.append((_intern(Product, factors, key=key), first_scale * second_scale))
+    return combine(scaled)
+
+
+def to_index(expr: Expr) -> Index:
+    """The normal form of an integer expression that stands as an index."""
+    if type(expr) is Index:
+        return expr
+    if type(expr) is Const:
+        return Index({}, int(expr.value))
+    if type(expr) is Var and is_index(expr):
+        return Index({expr: 1})
+    return _normalize(expr)
+
+
+_OPERATORS: dict[str, Callable[[Index, Index], Index]] = {
+    "+": Index.__add__,
+    "-": Index.__sub__,
+    "*": Index.__mul__,
+    "//": Index.__floordiv__,
+    "%": Index.__mod__,
+    "min": functools.partial(extreme, "min"),
+    "max": functools.partial(extreme, "max"),
+}
+
+
+@functools.lru_cache(maxsize=2048)
+def _normalize(expr: Expr) -> Index:
+    assert is_integer(expr.dtype) or expr.dtype == "bool", f"a {expr.dtype} is no index"
+    if not is_index(expr):
+        return opaque(expr)
+    if isinstance(expr, Cast):
+        return to_index(expr.value)
+    assert isinstance(expr, Binary)
+    return _OPERATORS[expr.op](to_index(expr.a), to_index(expr.b))
