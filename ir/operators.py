@@ -1,0 +1,225 @@
+"""Constructors of well-typed expressions from mixed operands.
+
+An operand is an expression or a bare Python number. A bare number takes the type of the other side where it fits.
+Nothing here folds or simplifies arithmetic. Operands that cannot meet raise `ParseError`.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+
+from loopwright.ir.dtypes import BITS, integer_limits, is_float, is_integer, promote
+from loopwright.ir.errors import ParseError
+from loopwright.ir.expr import (
+    ARITHMETIC,
+    BITWISE,
+    COMPARISONS,
+    LOGICAL,
+    MATH_FUNCTIONS,
+    Binary,
+    Buffer,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    NormalForm,
+    Select,
+    Var,
+    is_index,
+    is_index_type,
+)
+
+Operand = Expr | int | float
+
+_PACKING = {"float16": struct.Struct("e"), "float32": struct.Struct("f"), "float64": struct.Struct("d")}
+_LARGEST_FLOAT = {"float16": 65504.0, "float32": 3.4028234663852886e38, "float64": 1.7976931348623157e308}
+_CLOSED_ON_BOOL = frozenset({"&", "|", "^", "==", "!="})
+
+
+def check_dtype(dtype: object) -> str:
+    """`dtype`, if it names an element type."""
+    if not isinstance(dtype, str) or dtype not in BITS:
+        raise ParseError(f"{dtype!r} is not an element type; the types are {', '.join(BITS)}")
+    return dtype
+
+
+def round_float(value: float, dtype: str) -> float:
+    """The nearest value of the float type."""
+    if value != value:
+        return math.nan
+    packing = _PACKING[dtype]
+    try:
+        return float(packing.unpack(packing.pack(float(value)))[0])
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def const(value: float, dtype: str) -> Const:
+    """A literal. A float type rounds `value`; an integer type must hold it exactly."""
+    if is_float(check_dtype(dtype)):
+        return Const(round_float(value, dtype), dtype)
+    low, high = integer_limits(dtype)
+    if not low <= value <= high or value != int(value):
+        raise ParseError(f"{dtype} cannot hold {value}")
+    return Const(bool(value) if dtype == "bool" else int(value), dtype)
+
+
+def lowest(dtype: str) -> Const:
+    """The lowest finite value of a type."""
+    return const(-_LARGEST_FLOAT[dtype] if is_float(check_dtype(dtype)) else integer_limits(dtype)[0], dtype)
+
+
+def highest(dtype: str) -> Const:
+    """The highest finite value of a type."""
+    return const(_LARGEST_FLOAT[dtype] if is_float(check_dtype(dtype)) else integer_limits(dtype)[1], dtype)
+
+
+def as_expr(value: Operand, beside: str = "int32") -> Expr:
+    """`value` as an expression. A bare number takes the type `beside`, or else the next one that holds it."""
+    if isinstance(value, Expr):
+        return value
+    if is_float(beside):
+        return const(value, beside)
+    if isinstance(value, bool):
+        return Const(value, "bool")
+    if isinstance(value, float):
+        return const(value, "float32")
+    for dtype in (beside, "int32", "int64", "uint64"):
+        low, high = integer_limits(dtype)
+        if low <= value <= high and dtype != "bool" and (dtype == beside or BITS[dtype] > BITS[beside] or value > 0):
+            return Const(value, dtype)
+    raise ParseError(f"no integer type holds both {value} and {beside} values")
+
+
+def cast(dtype: str, value: Operand) -> Expr:
+    """`value` as `dtype`: itself if it has that type, and a literal if it is one that converts exactly."""
+    if not isinstance(value, Expr):
+        value = as_expr(value, dtype)
+    if value.dtype == dtype:
+        return value
+    check_dtype(dtype)
+    if isinstance(value, Const) and not is_float(value.dtype):
+        if is_float(dtype) and round_float(value.value, dtype) == value.value:
+            return const(value.value, dtype)
+        if not is_float(dtype) and integer_limits(dtype)[0] <= value.value <= integer_limits(dtype)[1]:
+            return const(value.value, dtype)
+    return Cast(dtype, value)
+
+
+def widen(value: Expr) -> Expr:
+    """An integer as int64. Index arithmetic is widened at its leaves, so that it stays index arithmetic."""
+    if value.dtype == "int64":
+        return value
+    if isinstance(value, Binary) and is_index(value):
+        return Binary(value.op, widen(value.a), widen(value.b), "int64")
+    return cast("int64", value)
+
+
+def unify(a: Operand, b: Operand) -> tuple[Expr, Expr]:
+    """Both operands in the type in which they meet."""
+    if not isinstance(a, Expr):
+        a = as_expr(a, b.dtype if isinstance(b, Expr) else "float32" if isinstance(b, float) else "int32")
+    b = as_expr(b, a.dtype)
+    if a.dtype == b.dtype:
+        return a, b
+    if is_index_type(a.dtype) and is_index_type(b.dtype):
+        return widen(a), widen(b)
+    dtype = promote(a.dtype, b.dtype)
+    return cast(dtype, a), cast(dtype, b)
+
+
+def condition(value: Operand) -> Expr:
+    """`value`, if it is a truth value."""
+    value = as_expr(value)
+    if value.dtype != "bool":
+        raise ParseError(f"a condition must be bool, but this is {value.dtype}; compare it, as in x != 0")
+    return value
+
+
+def binary(op: str, a: Operand, b: Operand) -> Expr:
+    """`a op b`, for any operator of `Binary`. Arithmetic on two bools is done in int32."""
+    if op in LOGICAL:
+        return Binary(op, condition(a), condition(b), "bool")
+    assert op in ARITHMETIC or op in BITWISE or op in COMPARISONS, op
+    a, b = unify(a, b)
+    if a.dtype == "bool" and op not in _CLOSED_ON_BOOL:
+        a, b = cast("int32", a), cast("int32", b)
+    if not is_float(a.dtype):
+        if op == "/":
+            raise ParseError("/ needs a float operand; use // to divide integers, or cast one side")
+    elif op in BITWISE:
+        raise ParseError(f"{op} needs integer operands, not {a.dtype}")
+    elif op == "truncmod":
+        return Call("fmod", (a, b), a.dtype)
+    elif op == "truncdiv":
+        op = "/"
+    return Binary(op, a, b, "bool" if op in COMPARISONS else a.dtype)
+
+
+def call(op: str, *args: Operand) -> Expr:
+    """One of `MATH_FUNCTIONS`, or "neg", "abs", "not", "~" or "isnan". A math function takes integers as float32."""
+    count = MATH_FUNCTIONS.get(op, 1)
+    if len(args) != count:
+        raise ParseError(f"{op} takes {count} argument{'s' * (count > 1)}, not {len(args)}")
+    operands = unify(*args) if count == 2 else (as_expr(args[0]),)
+    dtype = operands[0].dtype
+    if op == "not" or (op == "~" and dtype == "bool"):
+        return Call("not", (condition(operands[0]),), "bool")
+    if op == "~" and is_float(dtype):
+        raise ParseError(f"~ needs an integer operand, not {dtype}")
+    if op in ("neg", "abs", "~"):
+        dtype = "int32" if dtype == "bool" else dtype
+    elif not is_float(dtype):
+        if op in ("floor", "ceil", "trunc", "round"):
+            return operands[0]
+        if count == 2:
+            raise ParseError(f"{op} needs a float operand, not two of {dtype}")
+        dtype = "float32"
+    return Call(op, tuple(cast(dtype, operand) for operand in operands), "bool" if op == "isnan" else dtype)
+
+
+def select(test: Operand, if_true: Operand, if_false: Operand, lazy: bool = False) -> Expr:
+    """A choice of two values. Only a `lazy` one guards the loads on its sides."""
+    return Select(condition(test), *unify(if_true, if_false), lazy=lazy)
+
+
+def subscript(value: Operand) -> Expr:
+    """`value`, if it is an integer."""
+    value = as_expr(value)
+    if not is_integer(value.dtype):
+        raise ParseError(f"an index or an extent must be an integer, but this is {value.dtype}")
+    return value
+
+
+def load(buffer: Buffer, indices: tuple[Operand, ...]) -> Load:
+    """One element of `buffer`."""
+    if len(indices) != len(buffer.shape):
+        raise ParseError(f"{buffer.name} has rank {len(buffer.shape)}, but is given {len(indices)} indices")
+    return Load(buffer, tuple(map(subscript, indices)))
+
+
+def plain(expr: Expr) -> Expr:
+    """`expr` with every normal form spelled out, as a well-typed tree of the same value."""
+    match expr:
+        case Var() | Const():
+            return expr
+        case NormalForm():
+            return expr.tree()
+        case Cast(value=NormalForm() as index):
+            # Under a cast the tree is data and wraps. That is harmless only where wrapping commutes with it.
+            tree = index.tree()
+            commutes = is_integer(expr.dtype) and BITS[expr.dtype] <= BITS[tree.dtype] and _is_polynomial(tree)
+            return Cast(expr.dtype, tree if commutes or not tree.operands else index.tree("int64"))
+    operands = tuple(map(plain, expr.operands))
+    if isinstance(expr, Binary):
+        result = binary(expr.op, *operands)
+        return result if is_index(result) else cast(expr.dtype, result)
+    if isinstance(expr, Select):
+        return select(operands[0], cast(expr.dtype, operands[1]), cast(expr.dtype, operands[2]), expr.lazy)
+    return expr.with_operands(operands)
+
+
+def _is_polynomial(tree: Expr) -> bool:
+    return not isinstance(tree, Binary) or (tree.op in ("+", "-", "*") and all(map(_is_polynomial, tree.operands)))
