@@ -66,6 +66,17 @@ class Ranges:
             inside = inside.given(self._facts_of_positive(count))
         return inside
 
+    def with_loops(self, loops: Iterable[tuple[Var, Index, Index]]) -> Ranges:
+        """`with_loop` for each variable, start and extent in turn."""
+        ranges, plain = self, {}
+        for var, start, extent in loops:
+            if start.terms or extent.terms:
+                ranges = Ranges({**ranges.limits, **plain}, ranges.facts).with_loop(var, start, extent)
+                plain = {}
+            else:
+                plain[var] = (start, Index({}, start.constant + extent.constant - 1))
+        return Ranges({**ranges.limits, **plain}, ranges.facts) if plain else ranges
+
     def _facts_of_positive(self, count: Index) -> list[Index]:
         facts = [count - 1]
         if not count.constant and any(isinstance(atom, Product) for atom in count.terms):

@@ -1,0 +1,230 @@
+"""Dependences between iterations, tested in tiers: distinct buffers, then intervals, then isl."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+
+from loopwright.ir.analysis import exact
+from loopwright.ir.analysis.accesses import Access, Accesses, collect_accesses, group_by_buffer
+from loopwright.ir.analysis.boxes import bound_accesses
+from loopwright.ir.analysis.hull import varies
+from loopwright.ir.analysis.liveness import find_home
+from loopwright.ir.analysis.reductions import find_reduction
+from loopwright.ir.analysis.sites import Loop, Site, shared_depth
+from loopwright.ir.analysis.tiling import untile
+from loopwright.ir.expr import Buffer, Var
+from loopwright.ir.index import constant, of_atom
+from loopwright.ir.stmt import For, PrimFunc
+
+
+@attrs.frozen
+class Conflict:
+    """Two accesses, one of them a store, that may touch one element in an order that matters."""
+
+    first: Access
+    second: Access
+    witness: exact.Witness | None
+    is_private_perhaps: bool = False
+
+    @property
+    def is_proved(self) -> bool:
+        return self.witness is not None and self.witness.is_certain and not self.is_private_perhaps
+
+    def __str__(self) -> str:
+        name = self.first.buffer.name
+        if self.witness is None:
+            return f"the exact analysis could not decide whether two iterations touch one element of {name}"
+        sides = [(self.first, self.witness.first), (self.second, self.witness.second)]
+        first, second = (_describe(access, point) for access, point in sides)
+        element = f"{name}[{', '.join(map(str, self.witness.element)) or '()'}]"
+        if self.is_proved:
+            return f"{first} {element}, and {second} it"
+        return f"it could not be decided whether {first} {element} while {second} it, as they depend on data or are not affine"
+
+
+def _describe(access: Access, point: Sequence[int]) -> str:
+    where = ", ".join(f"{loop.var.name}={value}" for loop, value in zip(access.site.loops, point, strict=True))
+    who = f'block "{access.block.name}"' if access.block else "the program"
+    return f"{who}{where and ' at ' + where} {'writes' if access.is_write else 'reads'}"
+
+
+def find_separating_loops(uses: Sequence[Access], first: int, last: int) -> set[Var]:
+    """The fast tier: of the shared loops at depths first to last - 1, those that agree wherever two uses meet.
+
+    Only iterations that agree on the loops outside `first` are compared.
+    """
+    site, indices = uses[0].site, uses[0].indices
+    window = set(site.variables[first:last])
+    if all(use.indices == indices and use.site.variables == site.variables for use in uses):
+        widest = max((use.statement_site for use in uses), key=lambda other: -len(other.pinned))
+        common = tuple(c for c in widest.constraints if all(c in use.site.constraints for use in uses))
+        if widest.pinned == frozenset.intersection(*(use.site.pinned for use in uses)):
+            untiled = untile(attrs.evolve(widest, constraints=common), indices, site.variables[:first])
+            if untiled is not None:
+                return untiled.determined() & window
+    return _separate_boxes(uses, first, last) & window
+
+
+def _separate_boxes(uses: Sequence[Access], first: int, last: int) -> set[Var]:
+    site = min((use.site for use in uses), key=lambda other: len(other.pinned))
+    shared = site.variables[:last]
+    if any(use.site.pinned & set(shared) for use in uses):  # Bounds found in one iteration say nothing of the others.
+        if site.pinned & set(shared):
+            return set()
+        uses = [attrs.evolve(use, site=_unpinned(use.site, site, last)) for use in uses]
+    loops, indices = list(site.loops[:last]), []
+    for span in bound_accesses(uses, shared):
+        if span is not None and not varies(span.extent, shared):
+            offset = Var("offset", "int64")
+            loops.append(Loop(loops[-1].stmt, offset, constant(0), span.extent))
+            indices.append(span.low + of_atom(offset))
+    common = (c for c in site.constraints if all(c in use.site.constraints for use in uses))
+    constraints = tuple(c for c in common if not varies(c, site.variables[last:]))
+    untiled = untile(Site(site.entry, tuple(loops), constraints), indices, shared[:first])
+    return set() if untiled is None else untiled.determined()
+
+
+def _unpinned(site: Site, model: Site, depth: int) -> Site:
+    shared = site.pinned & set(model.variables[:depth])
+    constraints = tuple(c for c in site.constraints if not varies(c, shared))
+    return attrs.evolve(site, loops=model.loops[:depth] + site.loops[depth:], constraints=constraints)
+
+
+def distinct(uses: Iterable[Access]) -> list[Access]:
+    """One of each set of accesses that touch the same elements in the same iterations."""
+    return list({(use.site, use.indices, use.is_write): use for use in uses}.values())
+
+
+def _pairs(uses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    pairs = itertools.product(sorted(distinct(uses), key=lambda use: not use.is_write), repeat=2)
+    return ((a, b) for a, b in pairs if a.is_write or b.is_write)
+
+
+def find_conflict(first: Access, second: Access, order: exact.Order) -> Conflict | None:
+    """The exact tier: iterations of the two accesses that `order` relates and that may touch one element."""
+    try:
+        witness = exact.find_meeting((first.site, first.indices), (second.site, second.indices), order)
+    except exact.UndecidedError:
+        return Conflict(first, second, None)
+    return witness and Conflict(first, second, witness)
+
+
+def are_commuting_updates(uses: Iterable[Access]) -> bool:
+    """Whether `uses` of one buffer are all the accumulating accesses of one reduction."""
+    blocks = {None if use.in_init else use.block for use in uses}
+    block = blocks.pop()
+    return not blocks and block is not None and find_reduction(block) is not None
+
+
+def _is_reduction_with_init_first(uses: Sequence[Access], depth: int) -> bool:
+    """Whether `uses` are one reduction's, and its init comes first however the loops from `depth` inward nest."""
+    updates = [use for use in uses if not use.in_init]
+    if not updates or not are_commuting_updates(updates):
+        return False
+    inits = [use for use in uses if use.in_init]
+    if any(use.block is not updates[0].block or use.indices != updates[0].indices for use in inits):
+        return False
+    if not inits:
+        return True
+    site = inits[0].site
+    moving = [var for var in site.variables[depth:] if var not in site.pinned]
+    if any(varies(index, site.pinned) for index in inits[0].indices):
+        return False
+    return set(moving) <= find_separating_loops(updates, depth, len(site.loops))
+
+
+def _is_private(func: PrimFunc, buffer: Buffer, depth: int) -> bool | None:
+    """Whether `buffer` lives within one iteration of `depth` loops. None means undecided."""
+    if buffer in func.params:
+        return False
+    home = find_home(func, buffer)
+    return True if home.depth >= depth else False if home.is_certain else None
+
+
+def _written_groups(accesses: Accesses, loop: For) -> Iterator[tuple[Buffer, list[Access]]]:
+    inside = (use for use in accesses.under(loop) if loop.var in use.site.variables)
+    return ((b, uses) for b, uses in group_by_buffer(inside).items() if any(use.is_write for use in uses))
+
+
+def _is_allocated_under(buffer: Buffer, use: Access, loop: For) -> bool:
+    path = use.site.path
+    return any(buffer in getattr(stmt, "allocations", ()) for stmt in path[path.index(loop) :])
+
+
+def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool = False) -> Conflict | None:
+    """A reason why the iterations of `loop` cannot run at once. The first conflict that is proved, if any is.
+
+    A temporary whose home is at or inside the loop carries nothing. With `allow_reduction`, neither does the
+    accumulator of a reduction that allows any order, if nothing else under the loop touches it.
+    """
+    accesses = collect_accesses(func)
+    depth = len(accesses.loops[loop].loops) - 1
+    if accesses.loops[loop].loops[-1].extent in (0, 1):
+        return None
+    doubt = None
+    for buffer, uses in _written_groups(accesses, loop):
+        if loop.var in find_separating_loops(uses, depth, depth + 1) or _is_allocated_under(buffer, uses[0], loop):
+            continue
+        if allow_reduction and _is_reduction_with_init_first(uses, depth):
+            continue
+        is_private = _is_private(func, buffer, depth + 1)
+        if is_private and not _is_shared_unequally(accesses, buffer, uses, loop):
+            continue
+        for first, second in _pairs(uses):
+            if conflict := find_conflict(first, second, exact.within(depth, exact.lexicographic([depth]))):
+                conflict = attrs.evolve(conflict, is_private_perhaps=is_private is None)
+                if conflict.is_proved:
+                    return conflict
+                doubt = doubt or conflict
+    return doubt
+
+
+def spans_loop(buffer: Buffer, loop: For) -> bool:
+    """Whether one copy of `buffer` serves all iterations of `loop`, as shared memory serves a GPU block's threads."""
+    return buffer.scope.startswith("shared") and (loop.thread or "").startswith(("threadIdx", "vthread"))
+
+
+def _is_shared_unequally(accesses: Accesses, buffer: Buffer, uses: Sequence[Access], loop: For) -> bool:
+    """Threads may share a buffer that would be private, if they all put the same values in it."""
+    if not spans_loop(buffer, loop):
+        return False
+    writers = {use.block for use in uses if use.is_write}
+    if None in writers:
+        return True
+    placed = [accesses.blocks[block] for block in writers if block is not None]
+    return any(varies(value, {loop.var}) for writer in placed for value in writer.values)
+
+
+def find_reversed_dependence(func: PrimFunc, chain: Sequence[For], new_order: Sequence[For]) -> Conflict | None:
+    """A dependence that runs backwards once the directly nested loops of `chain` nest in `new_order`."""
+    accesses = collect_accesses(func)
+    first = len(accesses.loops[chain[0]].loops) - 1
+    last = first + len(chain)
+    new_depths = [first + chain.index(loop) for loop in new_order]
+    reverses = exact.within(
+        first, exact.lexicographic(range(first, last)), exact.reversed_order(exact.lexicographic(new_depths))
+    )
+    for buffer, uses in _written_groups(accesses, chain[-1]):
+        separating = find_separating_loops(uses, first, last)
+        if [x for x in chain if x.var not in separating] == [x for x in new_order if x.var not in separating]:
+            continue
+        if _is_reduction_with_init_first(uses, first) or _is_private(func, buffer, last):
+            continue
+        for a, b in _pairs(uses):
+            if not are_commuting_updates((a, b)) and (conflict := find_conflict(a, b, reverses)):
+                return conflict
+    return None
+
+
+def find_use_after(accesses: Accesses, first: Access, second: Access) -> Conflict | None:
+    """An element that `first` touches, and that `second` touches at a later time."""
+    shared = shared_depth(first.site, second.site)
+    stands_before = accesses.precedes(first, second)
+    if not stands_before:
+        apart = find_separating_loops([first, second], 0, shared) if shared else set()
+        if len(apart) == shared:
+            return None
+    return find_conflict(first, second, exact.lexicographic(range(shared), or_equal=stands_before))

@@ -1,0 +1,51 @@
+"""The iterations in which a block's init runs."""
+
+from __future__ import annotations
+
+import attrs
+
+from loopwright.ir.analysis.sites import BlockSite, Guard, Loop, Site
+from loopwright.ir.analysis.tiling import is_one_to_one
+from loopwright.ir.index import constant, of_atom
+
+
+def find_init_site(placed: BlockSite) -> Site:
+    """Where every reduce iterator is at its start."""
+    if (pinned := _find_pinned_site(placed)) is not None:
+        return pinned
+    at_start = (bound for offset in placed.reduce_offsets if offset != 0 for bound in (offset, -offset))
+    site = placed.site
+    if any(offset.has_data for offset in placed.reduce_offsets):
+        return attrs.evolve(site, guards=(*site.guards, Guard(None)))
+    return attrs.evolve(site, constraints=(*site.constraints, *at_start))
+
+
+def _find_pinned_site(placed: BlockSite) -> Site | None:
+    """The usual case: the init runs just where each loop that moves a reduce iterator is in its first iteration.
+
+    The site then includes the runs that an empty reduce domain adds.
+    """
+    site, loops = placed.site, placed.reduce_loops
+    first = {loop.var: loop.start for loop in loops}
+    others = [loop for loop in site.loops if loop.var not in first]
+    bounds = [index for loop in site.loops for index in (loop.start, loop.extent)]
+    if not loops or any(first.keys() & index.variables for index in (*placed.spatial_values, *bounds)):
+        return None
+    if any(site.loop_ranges.simplify(offset.substitute(first)) != 0 for offset in placed.reduce_offsets):
+        return None
+    if not is_one_to_one(site, placed.reduce_offsets, [loop.var for loop in others]):
+        return None
+    constraints = [c for c in site.constraints if not first.keys() & c.variables]
+    at_first = [c.substitute(first) for c in site.constraints if first.keys() & c.variables]
+    at_first = [c for c in at_first if not site.loop_ranges.is_nonnegative(c)]
+    outer = site.outer_ranges([loop.var for loop in others])
+    if not all(outer.is_nonnegative(loop.extent - 1) for loop in loops):
+        with_terms = outer.given(extent - 1 for extent in placed.reduce_extents)
+        if at_first or site.guards or not all(with_terms.is_nonnegative(loop.extent - 1) for loop in loops):
+            return None
+    return attrs.evolve(
+        site,
+        loops=tuple(Loop(x.stmt, x.var, x.start, constant(1)) if x.var in first else x for x in site.loops),
+        constraints=(*constraints, *at_first, *(start - of_atom(var) for var, start in first.items())),
+        pinned=site.pinned | first.keys(),
+    )

@@ -1,0 +1,222 @@
+"""Recognizing, from its body, a block that folds terms into accumulators in a way that allows any order."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from loopwright.ir.dtypes import integer_limits, is_float
+from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
+from loopwright.ir.index import to_index
+from loopwright.ir.stmt import Block, Let, Seq, Stmt, Store
+from loopwright.ir.visit import loads_in, map_operands, rewrite_expr, walk_expr
+
+_ASSOCIATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^", "and", "or"})
+#: The operators for which folding in a value twice is the same as once. "select" is compare-and-select.
+IDEMPOTENT = frozenset({"min", "max", "&", "|", "and", "or", "select"})
+#: Deciding a compare-and-select tuple evaluates 27 ** size cases.
+MAX_SELECT_TUPLE = 3
+
+
+@attrs.frozen
+class Component:
+    """`accumulator` becomes `combiner`, in which `left` stands for it and `right` for `term`."""
+
+    accumulator: Load
+    term: Expr
+    op: str
+    combiner: Expr
+    left: Var
+    right: Var
+
+    def find_identity(self) -> Const | None:
+        dtype = self.accumulator.dtype
+        low, high = (-np.inf, np.inf) if is_float(dtype) else integer_limits(dtype)
+        ones = -1 if low < 0 else high
+        zero = -0.0 if is_float(dtype) else 0
+        values = {"+": zero, "*": 1, "min": high, "max": low, "&": ones, "|": 0, "^": 0, "and": 1, "or": 0}
+        kind = float if is_float(dtype) else bool if dtype == "bool" else int
+        return Const(kind(values[self.op]), dtype) if self.op in values else None
+
+
+@attrs.frozen
+class Reduction:
+    """An associative and commutative update of one or more accumulators. No term loads from an accumulator's buffer."""
+
+    components: tuple[Component, ...]
+
+    def combine(self, lefts: Sequence[Expr], rights: Sequence[Expr]) -> list[Expr]:
+        values: dict[Expr, Expr] = {}
+        for component, left, right in zip(self.components, lefts, rights, strict=True):
+            values[component.left], values[component.right] = left, right
+        return [_replace(component.combiner, values) for component in self.components]
+
+
+def _replace(expr: Expr, values: dict[Expr, Expr]) -> Expr:
+    return values[expr] if expr in values else map_operands(expr, lambda operand: _replace(operand, values))
+
+
+def find_reduction(block: Block) -> Reduction | None:
+    """The reduction that the body of `block` performs, whatever its iterators claim."""
+    if "reduction" not in block.body.memo:
+        block.body.memo["reduction"] = _recognize(block.body)
+    reduction: Reduction | None = block.body.memo["reduction"]
+    return reduction
+
+
+def find_stored_values(stmt: Stmt) -> dict[Load, Expr] | None:
+    """What straight-line code leaves in each element, in terms of what memory held before it.
+
+    None unless it touches each buffer that it writes at one element only.
+    """
+    values: dict[Expr, Expr] = {}
+    stored: dict[Load, Expr] = {}
+    loads: list[Load] = []
+
+    def canonical(expr: Expr) -> Expr:
+        return Load(expr.buffer, tuple(to_index(i).compact() for i in expr.indices)) if isinstance(expr, Load) else expr
+
+    def evaluate(expr: Expr) -> Expr:
+        expr = rewrite_expr(expr, canonical)
+        loads.extend(loads_in(expr))
+        return _replace(expr, values)
+
+    def run(stmt: Stmt) -> bool:
+        if isinstance(stmt, Store):
+            value, target = evaluate(stmt.value), canonical(Load(stmt.buffer, stmt.indices))
+            assert isinstance(target, Load)
+            loads.extend(loads_in(target))
+            stored[target] = values[target] = keep_as_data(value)
+            return not any(part in values for index in target.indices for part in walk_expr(index))
+        if isinstance(stmt, Let):
+            values[stmt.var] = keep_as_data(evaluate(stmt.value))
+        return isinstance(stmt, (Let, Seq)) and all(map(run, stmt.children))
+
+    if not run(stmt):
+        return None
+    buffers = {target.buffer for target in stored}
+    return stored if len(buffers) == len(stored) and all(x in stored for x in loads if x.buffer in buffers) else None
+
+
+def keep_as_data(value: Expr) -> Expr:
+    """`value` in a form that still wraps in its type if it lands in a subscript or a comparison."""
+    return Cast(value.dtype, value) if value.operands and is_index(value) else value
+
+
+def _recognize(body: Stmt) -> Reduction | None:
+    if not (stored := find_stored_values(body)):
+        return None
+    if any(inner in stored for target in stored for inner in loads_in(*target.indices)):
+        return None
+    components = {target: _find_simple(target, value, stored) for target, value in stored.items()}
+    if rest := {target: stored[target] for target, found in components.items() if found is None}:
+        if (selection := _find_selection(rest, stored)) is None:
+            return None
+        components.update(selection)
+    return Reduction(tuple(component for component in components.values() if component is not None))
+
+
+def _reads_any(expr: Expr, targets: dict[Load, Expr]) -> bool:
+    return any(load in targets for load in loads_in(expr))
+
+
+def _find_simple(target: Load, value: Expr, stored: dict[Load, Expr]) -> Component | None:
+    """accumulator op term, with the accumulator anywhere in a chain of one operator."""
+    if isinstance(value, Cast) and value.value.dtype == value.dtype:
+        value = value.value
+    op = "+" if isinstance(value, Binary) and value.op == "-" else value.op if isinstance(value, Binary) else ""
+    terms: list[Expr] = []
+    while op in _ASSOCIATIVE and value != target and isinstance(value, Binary):
+        if value.op == "-" and op == "+":
+            value, term = value.a, Call("neg", (value.b,), value.dtype)
+        elif value.op == op:
+            value, term = (value.a, value.b) if _reads_any(value.a, stored) else (value.b, value.a)  # type: ignore[assignment]
+        else:
+            return None
+        terms.insert(0, term)
+    if value != target or not terms or any(_reads_any(term, stored) for term in terms):
+        return None
+    if op in LOGICAL and any(not is_index(index) for load in loads_in(*terms) for index in load.indices):
+        return None  # The accumulator may be guarding this load.
+    left, right, dtype = Var("left", target.dtype), Var("right", target.dtype), target.dtype
+    whole = functools.reduce(lambda a, b: Binary(op, a, b, dtype), terms)
+    return Component(target, whole, op, Binary(op, left, right, dtype), left, right)
+
+
+@functools.cache
+def _placeholders(position: int, dtype: str) -> tuple[Var, Var]:
+    return Var(f"left{position}", dtype), Var(f"right{position}", dtype)
+
+
+def _find_selection(group: dict[Load, Expr], stored: dict[Load, Expr]) -> dict[Load, Component] | None:
+    """A tuple such as argmax, in which each accumulator either stays or takes its term."""
+    if len(group) > MAX_SELECT_TUPLE or len({target.indices for target in group}) > 1:
+        return None
+    pairs = [_placeholders(position, target.dtype) for position, target in enumerate(group)]
+    names: dict[Expr, Expr] = {}
+    terms = []
+    for (target, value), (left, right) in zip(group.items(), pairs, strict=True):
+        choices = set(_choices(value)) - {target}
+        if len(choices) != 1 or _reads_any(term := choices.pop(), stored) or term in names:
+            return None
+        names[target], names[term] = left, right
+        terms.append(term)
+    combiners = tuple(_replace(value, names) for value in group.values())
+    if not _allows_any_order(combiners, tuple(pairs)):
+        return None
+    rows = zip(group, terms, combiners, pairs, strict=True)
+    return {target: Component(target, term, "select", combiner, *pair) for target, term, combiner, pair in rows}
+
+
+def _choices(value: Expr) -> list[Expr]:
+    if isinstance(value, Select):
+        return _choices(value.if_true) + _choices(value.if_false)
+    if isinstance(value, Binary) and value.op in ("min", "max"):
+        return [value.a, value.b]
+    return [value]
+
+
+_NUMPY = {
+    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal, "==": np.equal, "!=": np.not_equal},
+    **{"and": np.logical_and, "or": np.logical_or, "min": np.minimum, "max": np.maximum},
+}
+
+
+@functools.lru_cache(maxsize=256)
+def _allows_any_order(combiners: tuple[Expr, ...], pairs: tuple[tuple[Var, Var], ...]) -> bool:
+    """A proof by cases: only comparisons within one component occur, so three values a component are all there are."""
+    component_of = {var: number for number, pair in enumerate(pairs) for var in pair}
+
+    def kind(expr: Expr) -> int | str | None:
+        kinds = [kind(operand) for operand in expr.operands]
+        if isinstance(expr, Select):
+            return kinds[1] if kinds[0] == "condition" and kinds[1] == kinds[2] else None
+        if isinstance(expr, Binary) and expr.op in _NUMPY and kinds[0] == kinds[1] and kinds[0] is not None:
+            if (expr.op in LOGICAL) == (kinds[0] == "condition"):
+                return "condition" if expr.op in COMPARISONS else kinds[0]
+        if isinstance(expr, Call) and expr.op == "not" and kinds == ["condition"]:
+            return "condition"
+        return component_of.get(expr) if isinstance(expr, Var) else None
+
+    def evaluate(expr: Expr, values: dict[Expr, Any]) -> Any:
+        operands = [evaluate(operand, values) for operand in expr.operands]
+        if isinstance(expr, Binary):
+            return _NUMPY[expr.op](*operands)
+        return np.where(*operands) if isinstance(expr, Select) else ~operands[0] if operands else values[expr]
+
+    def combine(a: Any, b: Any) -> Any:
+        values = {
+            var: side[number] for number, pair in enumerate(pairs) for var, side in zip(pair, (a, b), strict=True)
+        }
+        return np.array([evaluate(combiner, dict(values.items())) for combiner in combiners])
+
+    if [kind(combiner) for combiner in combiners] != list(range(len(pairs))):
+        return False
+    x, y, z = np.array(list(itertools.product(range(3), repeat=3 * len(pairs)))).T.reshape(3, len(pairs), -1)
+    commutes = np.array_equal(combine(x, y), combine(y, x))
+    return commutes and np.array_equal(combine(combine(x, y), z), combine(x, combine(y, z)))

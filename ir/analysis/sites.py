@@ -1,0 +1,123 @@
+"""A site: the iterations in which one place in a program runs, in terms of the loops around it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+import attrs
+
+from loopwright.ir.conditions import split_condition
+from loopwright.ir.expr import Expr, Var
+from loopwright.ir.index import Index
+from loopwright.ir.ranges import Ranges
+from loopwright.ir.stmt import Block, For, IterKind, Stmt
+
+
+@attrs.frozen(eq=False)
+class Loop:
+    """A loop around a site, with its range in terms of the loops around it. Its variable is never substituted."""
+
+    stmt: For
+    var: Var
+    start: Index
+    extent: Index
+
+
+@attrs.frozen(eq=False)
+class Guard:
+    """A condition that is no constraint: one on data, or a disjunction. Sites that share the object share its value."""
+
+    condition: Expr | None
+
+
+@attrs.frozen(eq=False, slots=False)
+class Site:
+    """The points of `loops` at which every constraint is at least 0 and every guard holds.
+
+    `path` lists the statements that enclose the place, outermost first. `pinned` loops are those that an init sees
+    only the first iteration of. Loops of one iteration never occur in a constraint or an index.
+    """
+
+    entry: Ranges
+    loops: tuple[Loop, ...] = ()
+    constraints: tuple[Index, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    path: tuple[Stmt, ...] = ()
+    pinned: frozenset[Var] = frozenset()
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return self.loop_ranges.given(self.constraints)
+
+    @cached_property
+    def loop_ranges(self) -> Ranges:
+        return self.entry.with_loops((loop.var, loop.start, loop.extent) for loop in self.loops)
+
+    @cached_property
+    def variables(self) -> tuple[Var, ...]:
+        return tuple(loop.var for loop in self.loops)
+
+    def outer_ranges(self, fixed: Collection[Var]) -> Ranges:
+        """What the ranges of the `fixed` loops alone say."""
+        return self.entry.with_loops((loop.var, loop.start, loop.extent) for loop in self.loops if loop.var in fixed)
+
+    def assuming(self, condition: Expr) -> Site:
+        constraints, others = split_condition(condition)
+        if not constraints and not others:
+            return self
+        guards = self.guards + tuple(map(Guard, others))
+        return attrs.evolve(self, constraints=self.constraints + tuple(constraints), guards=guards)
+
+    def depth_of(self, loop: For) -> int:
+        """The number of loops outside `loop`."""
+        return self.variables.index(loop.var)
+
+    def loops_in(self, indices: Iterable[Index]) -> list[Loop]:
+        """The loops that occur in `indices`, outermost first."""
+        used = {var for index in indices for var in index.variables}
+        return [loop for loop in self.loops if loop.var in used]
+
+
+def shared_depth(first: Site, second: Site) -> int:
+    """The number of loops around both sites."""
+    depth = 0
+    for a, b in zip(first.variables, second.variables, strict=False):
+        if a is not b:
+            break
+        depth += 1
+    return depth
+
+
+@attrs.frozen(eq=False, slots=False)
+class BlockSite:
+    """Where a block's predicate holds, and each iterator's value and declared start there."""
+
+    block: Block
+    site: Site
+    values: tuple[Index, ...]
+    starts: tuple[Index, ...]
+    extents: tuple[Index, ...]
+
+    @cached_property
+    def spatial_values(self) -> list[Index]:
+        return [v for it, v in zip(self.block.iters, self.values, strict=True) if it.kind is not IterKind.REDUCE]
+
+    @cached_property
+    def reduce_offsets(self) -> list[Index]:
+        """How far each reduce iterator is from its start."""
+        rows = zip(self.block.iters, self.values, self.starts, strict=True)
+        return [value - start for it, value, start in rows if it.kind is IterKind.REDUCE]
+
+    @cached_property
+    def reduce_extents(self) -> list[Index]:
+        return [e for it, e in zip(self.block.iters, self.extents, strict=True) if it.kind is IterKind.REDUCE]
+
+    @cached_property
+    def reduce_loops(self) -> list[Loop]:
+        return self.site.loops_in(self.reduce_offsets)
+
+    @cached_property
+    def reduce_depth(self) -> int:
+        """The number of loops outside the first that moves a reduce iterator."""
+        return self.site.loops.index(self.reduce_loops[0]) if self.reduce_loops else len(self.site.loops)
