@@ -1,1 +1,1 @@
-"""Instructions, decisions, replay and trace files."""
+"""Traces: instructions and decisions, their replay, and their files. `loopwright.trace.trace.Trace` joins the parts."""

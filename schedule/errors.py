@@ -1,0 +1,89 @@
+"""The base of all refusals. It builds its text only when read, because a tuner discards most refusals unread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from loopwright.ir.errors import ScheduleError
+
+RENDER_LEVELS = ("detail", "fast", "none")
+
+#: A string, or a function that makes it when it is needed.
+LazyText = str | Callable[[], str]
+
+
+class Refusal(ScheduleError):  # It is named for what happened to the step, as its subclasses are for why.
+    """A step was refused for `cause`, and `way_out` says what to do instead.
+
+    `step` is the step's number, counted from 1, or None if the refusal came from outside a primitive. The schedule's
+    `error_render_level` decides how much is shown: everything ("detail"), no way out ("fast"), or only the step ("none").
+    """
+
+    step: int | None = None
+    _call: LazyText = ""
+    _level = "detail"
+
+    def __init__(self, cause: LazyText, way_out: LazyText = "") -> None:
+        super().__init__()
+        self._cause, self._way_out = cause, way_out
+
+    @property
+    def cause(self) -> str:
+        return _text(self._cause)
+
+    @property
+    def way_out(self) -> str:
+        return _text(self._way_out)
+
+    def locate(self, step: int, call: LazyText, level: str) -> None:
+        """Say which step was refused."""
+        self.step, self._call, self._level = step, call, level
+
+    def __str__(self) -> str:
+        if self.step is None:
+            lines = [_sentence(self.cause)]
+        else:
+            lines = [f"step {self.step}, {_text(self._call)}, was refused."]
+            if self._level != "none":
+                lines.append(f"  Cause: {_sentence(self.cause)}")
+        if self._level == "detail" and (way_out := self.way_out):
+            lines.append(f"  Way out: {_sentence(way_out)}")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_restore, (type(self), self.cause, self.way_out, self.step, _text(self._call), self._level))
+
+
+class HandleError(Refusal):
+    """A handle is stale, belongs to another schedule, or is of the wrong sort."""
+
+
+class UnknownNameError(Refusal):
+    """No block or function has the name, or several do."""
+
+
+class BadArgumentError(Refusal):
+    """An argument has the wrong type, or a value that no program allows."""
+
+
+class DecisionError(Refusal):
+    """A sampling decision does not fit the program."""
+
+
+def _text(text: LazyText) -> str:
+    return text if isinstance(text, str) else text()
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?")) else text + "."
+
+
+def _restore(cls: type[Refusal], cause: str, way_out: str, step: int | None, call: str, level: str) -> Refusal:
+    refusal = cls.__new__(cls)
+    Refusal.__init__(refusal, cause, way_out)
+    refusal.step, refusal._call, refusal._level = step, call, level
+    return refusal

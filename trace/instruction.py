@@ -1,0 +1,84 @@
+"""One recorded call of a primitive."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs as _attrs
+
+from loopwright.trace.kinds import InstructionKind, Parameter
+from loopwright.trace.values import brief
+from loopwright.trace.variables import Arithmetic, RandomVariable, label, variables_in
+
+
+@_attrs.frozen(eq=False, repr=False)
+class Instruction:
+    """A call of `kind` with checked `arguments`, by name, whose results are `outputs`. Its trace holds its decision."""
+
+    kind: InstructionKind
+    arguments: Mapping[str, Any]
+    outputs: tuple[RandomVariable, ...]
+
+    @property
+    def inputs(self) -> list[Any]:
+        """The arguments that may be random variables, in TVM's order."""
+        return self._slots(self.kind.inputs)
+
+    @property
+    def attrs(self) -> list[Any]:
+        """The arguments that are constants, in TVM's order."""
+        return self._slots(self.kind.attributes)
+
+    def variables_used(self) -> Iterator[RandomVariable]:
+        """The earlier results that this instruction needs."""
+        for parameter in self.kind.inputs:
+            yield from variables_in(self.arguments[parameter.name])
+
+    def _slots(self, parameters: Sequence[Parameter]) -> list[Any]:
+        slots: list[Any] = []
+        for parameter in parameters:
+            value = self.arguments[parameter.name]
+            slots.extend(value if parameter.is_flat else parameter.type.to_slots(value))
+        return slots
+
+    def __repr__(self) -> str:
+        return describe_call(self.kind, self.arguments)
+
+
+def format_value(value: Any, name: Callable[[RandomVariable], str]) -> str:
+    """A checked argument as Python text, with each variable written as `name` says."""
+    match value:
+        case Arithmetic():
+            return value.format(name)
+        case RandomVariable():
+            return name(value)
+        case str():
+            return json.dumps(value, ensure_ascii=False)
+        case list() | tuple():
+            return f"[{', '.join(format_value(item, name) for item in value)}]"
+        case dict():
+            items = (f"{format_value(key, name)}: {format_value(item, name)}" for key, item in value.items())
+            return "{" + ", ".join(items) + "}"
+        case _:
+            return repr(value)
+
+
+def describe_call(kind: InstructionKind, arguments: Mapping[str, Any], *, checked: bool = True) -> str:
+    """A call in the user's own names, without the arguments that have their defaults: `split(loop=i, factors=...)`."""
+
+    def show(value: Any) -> str:
+        if not checked and not isinstance(value, RandomVariable):
+            return brief(value)
+        text = format_value(value, label)
+        return text if len(text) <= 200 else text[:197] + "..."
+
+    parts = []
+    for parameter in kind.parameters:
+        value = arguments.get(parameter.name, parameter.default)
+        if parameter.is_variadic:
+            parts.extend(map(show, value[:64]))
+        elif value is not parameter.default and not (checked and value in (parameter.default, ())):
+            parts.append(f"{parameter.name}={show(value)}")
+    return f"{kind.method}({', '.join(parts)})"

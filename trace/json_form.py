@@ -1,0 +1,166 @@
+"""TVM's JSON form of a trace, `[instructions, decisions]`, as plain data."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from loopwright.ir.errors import LoopwrightError, TraceError
+from loopwright.trace.instruction import Instruction
+from loopwright.trace.kinds import REQUIRED, InstructionKind, Parameter
+from loopwright.trace.limits import MAX_INSTRUCTIONS, MAX_NESTING, MAX_OPERATORS
+from loopwright.trace.naming import SYMBOLS, Reading, combine, name_variables, parse_python
+from loopwright.trace.releases import kind_in_json
+from loopwright.trace.values import PLAIN_DATA, MismatchError, brief
+from loopwright.trace.variables import Arithmetic, RandomVariable
+
+_LISTS = (list, tuple)
+
+
+def write_json(insts: Sequence[Instruction], decisions: Mapping[Instruction, Any]) -> list[Any]:
+    names = name_variables(insts)
+    rows = [
+        [
+            inst.kind.name,
+            [_write_input(value, names) for value in inst.inputs],
+            [plain(value) for value in inst.attrs],
+            [names[output] for output in inst.outputs],
+        ]
+        for inst in insts
+    ]
+    return [rows, [[index, plain(decisions[inst])] for index, inst in enumerate(insts) if inst in decisions]]
+
+
+def plain(value: Any) -> Any:
+    """A fresh copy of constant data, made of lists and dicts."""
+    if isinstance(value, _LISTS):
+        return [plain(item) for item in value]
+    return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _write_input(value: Any, names: Mapping[RandomVariable, str]) -> Any:
+    match value:
+        case Arithmetic():
+            return value.format(names.__getitem__)
+        case RandomVariable():
+            return names[value]
+        case None:
+            return "None"
+        case str():
+            return f'"{value}"'
+        case list() | tuple():
+            return [_write_input(item, names) for item in value]
+        case _:
+            return plain(value)
+
+
+def read_json(data: object) -> Reading:
+    """Check and read the JSON form, in the spelling of any release."""
+    if not isinstance(data, _LISTS) or len(data) != 2 or not all(isinstance(part, _LISTS) for part in data):
+        raise TraceError(f"a trace must be [instructions, decisions], not {brief(data)}")
+    if len(data[0]) > MAX_INSTRUCTIONS:
+        raise TraceError(f"the trace has {len(data[0])} instructions, past the limit of {MAX_INSTRUCTIONS}")
+    reading, insts = Reading(), []
+    for index, row in enumerate(data[0]):
+        try:
+            insts.append(_read_instruction(row, reading))
+        except (MismatchError, LoopwrightError) as error:
+            raise TraceError(f"step {index + 1} (instruction at index {index}): {error}") from None
+    for position, entry in enumerate(data[1]):
+        try:
+            _read_decision(entry, insts, reading.decisions)
+        except MismatchError as error:
+            raise TraceError(f"the decision at index {position}: {error}") from None
+    return reading
+
+
+def _read_instruction(row: Any, reading: Reading) -> Instruction:
+    if not (isinstance(row, _LISTS) and len(row) == 4 and isinstance(row[0], str)) or not all(
+        isinstance(part, _LISTS) for part in row[1:]
+    ):
+        raise MismatchError(f"an instruction must be [kind, inputs, attrs, outputs], not {brief(row)}")
+    name, inputs, attributes, outputs = row
+    kind = kind_in_json(name)
+    if not all(isinstance(output, str) for output in outputs):
+        raise MismatchError(f"the outputs of {name} must be names, not {brief(outputs)}")
+    given = _spread(kind, "inputs", kind.inputs, [_read_input(value, reading.look_up) for value in inputs])
+    given |= _spread(kind, "attrs", kind.attributes, attributes)
+    reading.calls.append((kind, given.keys()))
+    return reading.add(kind, given, outputs)
+
+
+def _spread(kind: InstructionKind, part: str, parameters: Sequence[Parameter], slots: Sequence[Any]) -> dict[str, Any]:
+    """Give each parameter its slots. Trailing ones with defaults may be missing, as older releases lack them."""
+    given, position = {}, 0
+    for parameter in parameters:
+        end = len(slots) if parameter.is_flat else position + parameter.type.width
+        if parameter.is_flat:
+            given[parameter.name] = slots[position:]
+        elif end <= len(slots):
+            given[parameter.name] = parameter.type.from_slots(slots[position:end])
+        elif parameter.default is REQUIRED:
+            raise MismatchError(f"the {part} of {kind.name} lack `{parameter.name}`")
+        position = end
+    if position < len(slots):
+        raise MismatchError(f"{kind.name} has at most {position} {part}, not {len(slots)}")
+    return given
+
+
+def _read_input(value: Any, look_up: Callable[[str], Any], depth: int = 0) -> Any:
+    if isinstance(value, _LISTS):
+        if depth > MAX_NESTING:
+            raise MismatchError(f"an input is nested past the limit of {MAX_NESTING} levels")
+        return [_read_input(item, look_up, depth + 1) for item in value]
+    if not isinstance(value, str):
+        return PLAIN_DATA.check(value) if isinstance(value, RandomVariable) else value
+    if value == "None":
+        return None
+    if len(value) >= 2 and value[0] == value[-1] == '"':
+        return value[1:-1]
+    if not any(symbol in value for symbol in "+-*/%"):
+        return look_up(value)
+    if len(value) > 100 * MAX_OPERATORS:
+        raise MismatchError(f"the expression {brief(value)} is past the limit of {MAX_OPERATORS} operators")
+    try:
+        match parse_python(value).body:
+            case [ast.Expr(value=node)]:
+                return _read_expression(node, look_up, 0)
+    except SyntaxError:
+        pass
+    return look_up(value)
+
+
+def _read_expression(node: ast.expr, look_up: Callable[[str], Any], depth: int) -> Any:
+    if depth > MAX_OPERATORS + 1:
+        raise MismatchError(f"an expression is past the limit of {MAX_OPERATORS} operators")
+    match node:
+        case ast.Name(id=name):
+            return look_up(name)
+        case ast.Constant(value=int(number)):
+            return number
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return combine("-", 0, _read_expression(operand, look_up, depth + 1))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in SYMBOLS:
+            a, b = _read_expression(left, look_up, depth + 1), _read_expression(right, look_up, depth + 1)
+            return combine(SYMBOLS[type(op)], a, b)
+        case _:
+            raise MismatchError("an expression may hold only names, integers, +, -, *, // and %")
+
+
+def _read_decision(entry: Any, insts: Sequence[Instruction], decisions: dict[Instruction, Any]) -> None:
+    if not isinstance(entry, _LISTS) or len(entry) != 2 or type(entry[0]) is not int:
+        raise MismatchError(f"it must be [index, value], not {brief(entry)}")
+    index, value = entry
+    if index not in range(len(insts)):
+        raise MismatchError(f"it names the instruction at index {brief(index)}, but there are {len(insts)}")
+    inst = insts[index]
+    if inst.kind.decision is None:
+        raise MismatchError(f"it belongs to step {index + 1}, {inst.kind.name}, which samples nothing")
+    if inst in decisions:
+        raise MismatchError(f"step {index + 1} already has a decision")
+    try:
+        if (decision := inst.kind.decision.check(value)) is not None:
+            decisions[inst] = decision
+    except MismatchError as error:
+        raise MismatchError(f"in step {index + 1}, {error}") from None
