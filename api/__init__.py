@@ -1,1 +1,31 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
+
+from loopwright.ir.errors import (
+    ArgumentError,
+    BuildError,
+    KernelError,
+    LoopwrightError,
+    ParseError,
+    ScheduleError,
+    TraceError,
+)
+from loopwright.ir.interpreter import interpret
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.ir.text.parser import parse
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "BuildError",
+    "IRModule",
+    "KernelError",
+    "LoopwrightError",
+    "ParseError",
+    "PrimFunc",
+    "ScheduleError",
+    "TraceError",
+    "__version__",
+    "interpret",
+    "parse",
+]

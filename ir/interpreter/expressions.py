@@ -1,0 +1,167 @@
+"""Turns expressions into closures over a frame, a list with one slot for each variable and each buffer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+from loopwright.ir.dtypes import is_float
+from loopwright.ir.errors import KernelError
+from loopwright.ir.expr import Binary, Buffer, Call, Cast, Const, Expr, Load, Select, Var, is_index
+from loopwright.ir.index import Atom, Digit, Extreme, Index, Opaque, Product, Quotient, Remainder
+from loopwright.ir.interpreter.arithmetic import (
+    COMPARE,
+    FUNCTIONS,
+    ON_FLOATS,
+    ON_INTEGERS,
+    Dyadic,
+    conversion,
+    narrowing,
+)
+
+#: A buffer's slot holds the flat list of its elements, and the next slot holds its shape.
+Frame = list[Any]
+Closure = Callable[[Frame], Any]
+
+
+class ExpressionCompiler:
+    """Compiles the expressions of one program, and lays out its frame."""
+
+    def __init__(self) -> None:
+        self.frame_size = 0
+        self._slots: dict[Var | Buffer, int] = {}
+
+    def slot(self, item: Var | Buffer) -> int:
+        if item not in self._slots:
+            self._slots[item] = self.frame_size
+            self.frame_size += 2 if isinstance(item, Buffer) else 1
+        return self._slots[item]
+
+    def index(self, expr: Expr) -> Closure:
+        """A subscript, an extent or a binding."""
+        return self._exact(expr) if is_index(expr) else self.data(expr)
+
+    def _exact(self, expr: Expr) -> Closure:
+        match expr:
+            case Index():
+                return self._sum(expr)
+            case Binary():
+                return _apply(ON_INTEGERS[expr.op], self._exact(expr.a), self._exact(expr.b))
+            case Cast():
+                return self._exact(expr.value)
+        return self.data(expr)
+
+    def _sum(self, index: Index) -> Closure:
+        constant = index.constant
+        simple = [(self.slot(atom), scale) for atom, scale in index.terms.items() if isinstance(atom, Var)]
+        compound = [(self._atom(atom), scale) for atom, scale in index.terms.items() if not isinstance(atom, Var)]
+
+        def total(frame: Frame) -> int:
+            value: int = constant
+            for slot, scale in simple:
+                value += frame[slot] * scale
+            for term, scale in compound:
+                value += term(frame) * scale
+            return value
+
+        return total
+
+    def _atom(self, atom: Atom) -> Closure:
+        match atom:
+            case Digit(divisor=divisor, modulus=modulus):
+                source = self._sum(atom.source)
+                if modulus is None:
+                    return lambda frame: source(frame) // divisor
+                return lambda frame: source(frame) // divisor % modulus
+            case Quotient() | Remainder():
+                function = ON_INTEGERS["//" if isinstance(atom, Quotient) else "%"]
+                return _apply(function, self._sum(atom.source), self._sum(atom.divisor))
+            case Extreme():
+                return _apply(ON_INTEGERS[atom.op], self._sum(atom.a), self._sum(atom.b))
+            case Product():
+                factors = [self._atom(factor) for factor in atom.factors]
+                return lambda frame: math.prod([factor(frame) for factor in factors])
+            case Opaque():
+                return self.data(atom.expr)
+        return self.data(atom)
+
+    def data(self, expr: Expr) -> Closure:
+        """A value or a condition."""
+        match expr:
+            case Var():
+                slot = self.slot(expr)
+                return lambda frame: frame[slot]
+            case Const(value=constant):
+                return lambda frame: constant
+            case Load():
+                slot, offset = self.slot(expr.buffer), self.offset(expr.buffer, expr.indices, "reads")
+                return lambda frame: frame[slot][offset(frame)]
+            case Binary():
+                return self._binary(expr)
+            case Call():
+                function, narrow = FUNCTIONS[expr.op], narrowing(expr.dtype)
+                args = [self.data(arg) for arg in expr.args]
+                return lambda frame: narrow(function(*[arg(frame) for arg in args]))
+            case Cast():
+                convert, value = conversion(expr.value.dtype, expr.dtype), self.data(expr.value)
+                return lambda frame: convert(value(frame))
+            case Select():
+                test, if_true, if_false = map(self.data, expr.operands)
+                if expr.lazy:
+                    return lambda frame: if_true(frame) if test(frame) else if_false(frame)
+                return lambda frame: (if_false(frame), if_true(frame))[test(frame)]
+            case Index():
+                narrow, value = narrowing(expr.dtype), self._sum(expr)
+                return lambda frame: narrow(value(frame))
+        raise AssertionError(f"cannot interpret a {type(expr).__name__}")
+
+    def _binary(self, expr: Binary) -> Closure:
+        if expr.op in COMPARE and is_index(expr.a) and is_index(expr.b):
+            return _apply(COMPARE[expr.op], self._exact(expr.a), self._exact(expr.b))
+        a, b = self.data(expr.a), self.data(expr.b)
+        if expr.op in COMPARE:
+            return _apply(COMPARE[expr.op], a, b)
+        if expr.op == "and":
+            return lambda frame: a(frame) and b(frame)
+        if expr.op == "or":
+            return lambda frame: a(frame) or b(frame)
+        function, narrow = (ON_FLOATS if is_float(expr.dtype) else ON_INTEGERS)[expr.op], narrowing(expr.dtype)
+        return lambda frame: narrow(function(a(frame), b(frame)))
+
+    def offset(self, buffer: Buffer, indices: tuple[Expr, ...], verb: str) -> Closure:
+        """The position of an element in the buffer's flat list, after a check of every subscript."""
+        subscripts, shape_slot = [self.index(index) for index in indices], self.slot(buffer) + 1
+
+        def fail(frame: Frame) -> NoReturn:
+            place = f"{buffer.name}[{', '.join(str(subscript(frame)) for subscript in subscripts)}]"
+            raise KernelError(f"the program {verb} {place}, which is out of bounds for the shape {frame[shape_slot]}")
+
+        def of_matrix(frame: Frame) -> Any:
+            rows, columns = frame[shape_slot]
+            row, column = subscripts[0](frame), subscripts[1](frame)
+            return row * columns + column if 0 <= row < rows and 0 <= column < columns else fail(frame)
+
+        def of_any_rank(frame: Frame) -> int:
+            position = 0
+            for subscript, size in zip(subscripts, frame[shape_slot]):  # noqa: B905 - the keyword is slow
+                if not 0 <= (value := subscript(frame)) < size:
+                    fail(frame)
+                position = position * size + value
+            return position
+
+        return of_matrix if len(indices) == 2 else of_any_rank
+
+
+def _apply(function: Dyadic, a: Closure, b: Closure) -> Closure:
+    return lambda frame: function(a(frame), b(frame))
+
+
+def evaluate_index(expr: Expr, values: Mapping[Var, Any]) -> int:
+    """The value of an extent, given those of its variables."""
+    if isinstance(expr, Const):
+        return int(expr.value)
+    compiler = ExpressionCompiler()
+    for var in values:
+        compiler.slot(var)
+    return int(compiler.index(expr)(list(values.values())))
