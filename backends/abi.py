@@ -3,7 +3,8 @@
 `Generated.text` is LLVM IR with no triple or data layout. It defines `define internal i32 @lw.body(ptr %slots)`.
 `slots` is an array of i64: one for each parameter, then one for each of `size_variables(func)`. A buffer's slot holds
 the address of its element [0, ..., 0], aligned to the element size only. A scalar's slot holds its bits,
-zero-extended. A buffer that is written overlaps no other. The body returns 0, or k when the check `errors[k - 1]` fails.
+zero-extended, and a size's its value; one that stands only in strides may be negative. A buffer that is written
+overlaps no other. The body returns 0, or k when the check `errors[k - 1]` fails.
 
 The body may declare and call these, from any thread:
 

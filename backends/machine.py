@@ -11,6 +11,8 @@ from pathlib import Path
 from loopwright.ir.errors import ArgumentError
 
 MAX_THREADS = 256
+_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def thread_count() -> int:
@@ -28,10 +30,10 @@ def available_cores() -> int:
     return min(cores, find_quota() or cores, MAX_THREADS)
 
 
-def find_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int | None:
+def find_quota(root: Path = _GROUPS, membership: Path = _MEMBERSHIP) -> int | None:
     """The tightest CPU quota of this process's control group and its ancestors, in cores, rounded up."""
     quotas = []
-    for folder in _group_folders(root, _read(membership)):
+    for folder in _group_folders(root, _read(membership), "cpu"):
         words = (_read(folder / "cpu.max") or _read(folder / "cpu.cfs_quota_us")).split()
         if len(words) == 1:
             words.append(_read(folder / "cpu.cfs_period_us"))
@@ -40,10 +42,20 @@ def find_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/pr
     return min(quotas, default=None)
 
 
-def _group_folders(root: Path, membership: str) -> Iterator[Path]:
+def memory_limit(root: Path = _GROUPS, membership: Path = _MEMBERSHIP) -> int:
+    """The most bytes that this process could hold. The system may grant more, and kill it when it uses them."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _group_folders(root, _read(membership), "memory"):
+        text = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if text.isdigit():
+            limits.append(int(text))
+    return min(limits)
+
+
+def _group_folders(root: Path, membership: str, controller: str) -> Iterator[Path]:
     for line in membership.splitlines():
         controllers, _, group = line.partition(":")[2].partition(":")
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             path = Path(group.lstrip("/"))
             yield from (root / controllers / ancestor for ancestor in (path, *path.parents))
 

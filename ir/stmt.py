@@ -221,6 +221,16 @@ class PrimFunc:
 
         return print_function(self)
 
+    def specialize(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> PrimFunc:
+        """The program with some sizes, strides or scalar parameters fixed. Keys are names, variables or buffers.
+
+        A variable takes a number; a scalar parameter that is fixed leaves the signature. A buffer takes a shape, a
+        pair of a shape and strides in elements, or an array, which gives both.
+        """
+        from loopwright.ir.specialize import specialize
+
+        return specialize(self, {} if values is None else values, named)
+
     def __repr__(self) -> str:
         return self.script()
 

@@ -1,0 +1,109 @@
+"""The disk cache of machine code.
+
+An entry is a file named by the hash of its key, holding a checksum and the content. It is written under another name
+and renamed, so no reader sees half of one; an entry that fails its checksum is a miss. The cache is never needed: any
+trouble with the disk is a miss too. Entries are run as code, so a folder that another user can write is not used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+MAX_BYTES = 256 * 2**20
+_SUFFIX = ".lwc"
+_DIGEST_BYTES = 32
+
+
+def fetch(key: Sequence[str], make: Callable[[], bytes]) -> bytes:
+    """The content stored under `key`, or else `make()`, which is then stored."""
+    folder = find_folder()
+    if folder is None:
+        return make()
+    name = hashlib.sha256(repr(tuple(key)).encode()).digest()
+    path = folder / (name.hex() + _SUFFIX)
+    content = _read(path, name)
+    if content is None:
+        content = make()
+        _write(path, _checksum(name, content) + content)
+        if name[0] % 16 == 0:  # Listing the folder on every write would cost more than a build.
+            trim(folder, MAX_BYTES)
+    return content
+
+
+def find_folder() -> Path | None:
+    """`LOOPWRIGHT_CACHE_DIR`, or loopwright in the user's cache folder. An empty variable turns the cache off."""
+    chosen = os.environ.get("LOOPWRIGHT_CACHE_DIR")
+    if chosen == "":
+        return None
+    try:
+        folder = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "loopwright"))
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, RuntimeError):
+        return None
+    return folder if status.st_uid == os.geteuid() and not status.st_mode & 0o002 else None
+
+
+def trim(folder: Path, limit: int) -> None:
+    """Remove the entries that were used longest ago, until the rest take at most `limit` bytes."""
+    entries = []
+    for path in folder.glob(f"*{_SUFFIX}"):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > limit:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+@functools.cache
+def compiler_version() -> str:
+    """A text that changes whenever the code that makes kernels does, in a release or in a checkout."""
+    import llvmlite
+
+    import loopwright.ir
+
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for root in (Path(__file__).parent, Path(loopwright.ir.__file__).parent):
+        for path in sorted([*root.rglob("*.py"), *root.rglob("*.ll")]):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _checksum(name: bytes, content: bytes) -> bytes:
+    return hashlib.sha256(name + content).digest()
+
+
+def _read(path: Path, name: bytes) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            is_ours = os.fstat(file.fileno()).st_uid == os.geteuid()
+            checksum, content = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    if not is_ours or checksum != _checksum(name, content):
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    return content
+
+
+def _write(path: Path, data: bytes) -> None:
+    # It has the suffix too, so that `trim` clears away what a killed process left.
+    draft = path.with_name(f"draft-{os.getpid()}-{threading.get_ident()}-{path.name}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        draft.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,197 @@
+"""A compiled function that can be called on arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import numbers
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from loopwright.backends.abi import BODY, Temporary
+from loopwright.backends.binary import Binary, compile_function
+from loopwright.backends.cache import compiler_version
+from loopwright.backends.runtime.signature import Param, Signature
+from loopwright.backends.runtime.staging import Staged, allocate, pack_results
+from loopwright.backends.target import Target, find_obstacle, host_target
+from loopwright.ir.errors import ArgumentError, KernelError
+from loopwright.ir.expr import Buffer
+from loopwright.ir.stmt import PrimFunc
+
+if TYPE_CHECKING:
+    from loopwright.backends.measure import Timing
+
+_Body = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+
+
+class Kernel:
+    """Machine code for one function. `build` makes it.
+
+    Call it with an array for each buffer and a number for each scalar, by position or by name. Outputs that are left
+    off are allocated and returned. A call releases the GIL, and several threads may call at once.
+    """
+
+    def __init__(self, func: PrimFunc, target: Target, binary: Binary) -> None:
+        from loopwright.backends.runtime import entry, services
+
+        #: The program that was built, and the CPU that it was built for.
+        self.func, self.target = func, target
+        self._binary, self._signature = binary, Signature.of(func)
+        self._obstacle = find_obstacle(target)
+        self._enter: entry.Entry = entry.decline
+        if self._obstacle is None:
+            self._library = services.load_code(binary.code, [BODY])
+            self._body = _Body(self._library.addresses[BODY])
+            self._enter = entry.make_entry(self._signature, self._library.addresses[BODY])
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        status = -1 if named else self._enter(*arguments)
+        if not status:
+            return None
+        if status > 0:
+            raise self._failure(status)
+        return self._call_slowly(arguments, named)
+
+    def try_call(self, *arguments: Any) -> bool:
+        """Run if every argument is there and usable exactly as it is. Otherwise return False, having done nothing."""
+        status = self._enter(*arguments)
+        if status > 0:
+            raise self._failure(status)
+        return not status
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The requests of the schedule that lowering could not honour."""
+        return self._binary.generated.notes
+
+    @property
+    def temporaries(self) -> tuple[Temporary, ...]:
+        return self._binary.generated.temporaries
+
+    def source(self, kind: str = "ll") -> str:
+        """The kernel as LLVM IR ("ll") or as assembly ("asm")."""
+        from loopwright.backends.llvm.toolchain import compile_assembly
+
+        if kind == "ll":
+            return self._binary.generated.text
+        if kind == "asm":
+            return compile_assembly([self._binary.generated.text], self.target, public=[BODY])
+        raise ArgumentError(f'a kernel for "{self.target}" has the sources "ll" and "asm", but not {kind!r}')
+
+    def benchmark(self, *arguments: Any, seconds: float = 0.2) -> Timing:
+        """Time calls on these arguments for about `seconds`. Outputs that are left off are allocated only once."""
+        from loopwright.backends.measure import measure
+
+        if not isinstance(seconds, numbers.Real) or not 0 <= seconds < math.inf:
+            raise ArgumentError(f"seconds must be a number that is not negative, but is {seconds!r}")
+        given = self._signature.assign(arguments, {})
+        results = self(*arguments)
+        made = iter(results if isinstance(results, tuple) else (results,))
+        complete = [given[param] if param in given else next(made) for param in self.func.params]
+        return measure(functools.partial(self.__call__, *complete), seconds)
+
+    def export(self, path: str | os.PathLike[str], *, name: str | None = None) -> Path:
+        """Write an object file (.o) or a shared library (.so), and a C header beside it, whose path is returned.
+
+        The C function is called `name`, which by default comes from the file's name.
+        """
+        from loopwright.backends.export import export
+
+        return export(self._signature, self._binary, self.target, path, name)
+
+    def __getitem__(self, name: str) -> Kernel:
+        """The kernel of the function `name`, for a kernel that was built from a module."""
+        if name != self.func.name:
+            raise ArgumentError(f"the kernel has no function {name!r}; it has {self.func.name!r}")
+        return self
+
+    def __repr__(self) -> str:
+        return f'<Kernel {self._signature} for "{self.target}">'
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fingerprint = _fingerprint(self._signature)
+        return _restore, (self.func.script(), self.func.name, self.target, fingerprint, self._binary.to_bytes())
+
+    def _failure(self, status: int) -> KernelError:
+        return KernelError(self._binary.generated.errors[status - 1])
+
+    def _call_slowly(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
+        if self._obstacle is not None:
+            raise KernelError(f"{self._signature} cannot run here: {self._obstacle}")
+        if not named and (shapes := self._fixed_outputs.get(len(positional))):
+            results = [allocate(buffer, shape, None, is_zeroed=is_zeroed) for buffer, shape, is_zeroed in shapes]
+            if self.try_call(*positional, *results):
+                return pack_results(results)
+        arguments = self._signature.assign(positional, named)
+        if len(arguments) == len(self.func.params) and self.try_call(*arguments.values()):
+            return None
+        return self._call_staged(arguments)
+
+    def _call_staged(self, arguments: Mapping[Param, Any]) -> Any:
+        staged = Staged(self._signature, arguments)
+        slots = staged.slots()
+        if status := self._body((ctypes.c_uint64 * len(slots))(*slots)):
+            raise self._failure(status)
+        return staged.finish()
+
+    @functools.cached_property
+    def _fixed_outputs(self) -> dict[int, list[tuple[Buffer, tuple[int, ...], bool]]]:
+        """By the number of arguments: the last outputs, where their shapes are constants, and which need zeroing."""
+        signature, params = self._signature, self.func.params
+        plans: dict[int, list[tuple[Buffer, tuple[int, ...], bool]]] = {len(params): []}
+        for position, param in reversed(list(enumerate(params))):
+            if not isinstance(param, Buffer) or param not in signature.outputs or param.strides or signature.extents:
+                break
+            plan = (param, signature.shape_of(param, {}), param not in signature.overwritten)
+            plans[position] = [plan, *plans[position + 1]]
+        return plans
+
+
+class ModuleKernel(Kernel):
+    """The kernels of a module's functions, by name. Used as a kernel itself, it is "main", or the only one."""
+
+    def __init__(self, kernels: Mapping[str, Kernel]) -> None:
+        self._kernels = dict(kernels)
+        if "main" in kernels or len(kernels) == 1:
+            vars(self).update(vars(kernels.get("main") or next(iter(kernels.values()))))
+
+    def __getitem__(self, name: str) -> Kernel:
+        if not isinstance(name, str) or name not in self._kernels:
+            raise ArgumentError(f"the kernel has no function {name!r}; it has {', '.join(map(repr, self._kernels))}")
+        return self._kernels[name]
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute not in ("func", "target", "_binary", "_signature", "_enter", "_obstacle"):
+            raise AttributeError(attribute)
+        choices = " or ".join(f"kernel[{name!r}]" for name in self._kernels)
+        raise ArgumentError(f'the module has no function "main", so choose one: {choices}')
+
+    def __repr__(self) -> str:
+        return f"<Kernel of {', '.join(self._kernels)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModuleKernel, (self._kernels,)
+
+
+def _fingerprint(signature: Signature) -> tuple[str, ...]:
+    """What stored code depends on besides its program and target: the compiler, and the order of the slots."""
+    return compiler_version(), *(var.name for var in signature.sizes)
+
+
+def _restore(script: str, name: str, target: Target, fingerprint: tuple[str, ...], data: bytes) -> Kernel:
+    """Unpickle a kernel. It is built again if another release made it, or if it was for the host of another machine."""
+    from loopwright.ir.text.parser import parse
+
+    func = parse(script)
+    assert isinstance(func, PrimFunc)
+    func = attrs.evolve(func, name=name)
+    is_foreign = target.is_host and (target.cpu != host_target().cpu or find_obstacle(target) is not None)
+    if not is_foreign and fingerprint == _fingerprint(Signature.of(func)):
+        return Kernel(func, target, Binary.from_bytes(data))
+    target = host_target() if is_foreign else target
+    return Kernel(func, target, compile_function(func, target))
