@@ -1,5 +1,7 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
+from loopwright.ir.builders import ops, te
+from loopwright.ir.builders.decorators import I, T
 from loopwright.ir.errors import (
     ArgumentError,
     BuildError,
@@ -18,14 +20,18 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "BuildError",
+    "I",
     "IRModule",
     "KernelError",
     "LoopwrightError",
     "ParseError",
     "PrimFunc",
     "ScheduleError",
+    "T",
     "TraceError",
     "__version__",
     "interpret",
+    "ops",
     "parse",
+    "te",
 ]

@@ -1,0 +1,157 @@
+"""`T` and `I`: the decorators that read a Python function's source as a program. Its body never runs."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import inspect
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from loopwright.ir.builders import te
+from loopwright.ir.builders.values import Value, build, type_name
+from loopwright.ir.dtypes import BITS
+from loopwright.ir.errors import ParseError
+from loopwright.ir.expr import Expr, Var
+from loopwright.ir.operators import cast
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.ir.text.parser import read_function
+from loopwright.ir.text.source import Source
+
+_UNNAMED = "size"
+
+
+class _Annotation:
+    """Stands for `T.name` where Python evaluates it, which is only in a signature."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if self._name in BITS:
+            return build(lambda value: cast(self._name, value), *args[:1]) if args else te.var(_UNNAMED, self._name)
+        if self._name != "Buffer":
+            raise ParseError(f"T.{self._name} has a meaning only inside a function under @T.prim_func")
+        return self
+
+    def __getitem__(self, item: Any) -> _Annotation:
+        return self
+
+    def __repr__(self) -> str:
+        return f"T.{self._name}"
+
+
+class FunctionDialect:
+    """TVMScript's `T`. Everything but `prim_func` is syntax that is read from the source."""
+
+    @overload
+    def prim_func(self, function: Callable[..., Any], /) -> PrimFunc: ...
+
+    @overload
+    def prim_func(self, /, **options: Any) -> Callable[[Callable[..., Any]], PrimFunc]: ...
+
+    def prim_func(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Read a function's source as a program. Numbers, strings and tuples around it are constants in it.
+
+        TVM's options, such as `s_tir=True`, are accepted and change nothing.
+        """
+        return _read_python_function if function is None else _read_python_function(function)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Annotation(name)
+
+
+class ModuleDialect:
+    """TVMScript's `I`."""
+
+    def ir_module(self, cls: type | None = None, /, **options: Any) -> Any:
+        """Make a module of the `@T.prim_func` functions in a class."""
+        if cls is None:
+            return self.ir_module
+        members = vars(cls) if isinstance(cls, type) else {}
+        if not (functions := {name: func for name, func in members.items() if isinstance(func, PrimFunc)}):
+            raise ParseError("@I.ir_module needs a class with a function under @T.prim_func")
+        return IRModule(functions)
+
+
+T = FunctionDialect()
+I = ModuleDialect()  # noqa: E741 - TVMScript's name
+
+
+def _read_python_function(function: Callable[..., Any]) -> PrimFunc:
+    if not isinstance(function, types.FunctionType):
+        raise ParseError(f"@T.prim_func needs a function, not {type(function).__name__}")
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+    except OSError:
+        raise ParseError(
+            f"the source of {function.__name__} is not available, as at a bare prompt; "
+            'pass the program as a string to lw.parse("""...""") instead'
+        ) from None
+    source = Source("".join(lines), first_line)
+    if not source.body or not isinstance(node := source.body[0], ast.FunctionDef):
+        raise ParseError("@T.prim_func needs a function that is written with def")
+    return read_function(source, node, _Surroundings(_visible_names(function)))
+
+
+def _visible_names(function: types.FunctionType) -> Mapping[str, Any]:
+    """A name that only annotations use is in no closure, so the frames that enclose the definition are read too."""
+    scopes: list[dict[str, Any]] = [{}]
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            scopes[0][name] = cell.cell_contents
+        except ValueError:
+            continue  # Not assigned yet.
+    code, frame = function.__code__, inspect.currentframe()
+    while frame is not None:
+        if any(constant is code for constant in frame.f_code.co_consts):
+            scopes.append(dict(frame.f_locals))
+            code = frame.f_code
+        frame = frame.f_back
+    return collections.ChainMap(*scopes, function.__globals__)
+
+
+class _Surroundings:
+    """Python's values around a function, as constants of the program."""
+
+    def __init__(self, names: Mapping[str, Any]) -> None:
+        self._names = names
+        self._sizes: dict[object, Var] = {}
+
+    def __call__(self, name: str) -> Any:
+        first, *attributes = name.split(".")
+        value = self._names[first]
+        for attribute in attributes:
+            if not hasattr(value, attribute):
+                raise KeyError(name)
+            value = getattr(value, attribute)
+        return self._convert(value, name)
+
+    def _convert(self, value: Any, name: str) -> Any:
+        match value:
+            case np.generic():
+                return self._convert(value.item(), name)
+            case None | int() | float() | str():
+                return value
+            case tuple() | list():
+                return tuple(self._convert(item, name) for item in value)
+            case dict() if all(isinstance(key, str) for key in value):
+                return {key: self._convert(item, name) for key, item in value.items()}
+            case Value(expr=Var() as var) if var.name == _UNNAMED:
+                return self._sizes.setdefault(var, Var(name, var.dtype))
+            case Value():
+                return value.expr
+            case Expr():
+                return value
+        if isinstance(value, TypeVar):
+            return self._sizes.setdefault(value, Var(value.__name__, "int64"))
+        if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+            return type_name(value)
+        raise ParseError(
+            f"{name} is a {type(value).__name__}; a program can use only numbers, strings and lists of them"
+        )

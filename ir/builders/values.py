@@ -1,0 +1,123 @@
+"""Expressions with Python's operators, as the functions given to `te.compute` see them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from loopwright.ir import operators
+from loopwright.ir.errors import ParseError
+from loopwright.ir.expr import Expr, Var, find_constant
+from loopwright.ir.operators import Operand
+from loopwright.ir.text.expression_parser import MAX_EXPRESSION_DEPTH
+
+
+def _operator(op: str, is_reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
+        return combine(op, other, self) if is_reflected else combine(op, self, other)
+
+    return method
+
+
+class Value:
+    """A scalar expression. Comparing two gives another; join those with `&` and `|`."""
+
+    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to our operators.
+
+    def __init__(self, expr: Expr, depth: int = 1) -> None:
+        if depth > MAX_EXPRESSION_DEPTH:
+            raise ParseError(f"expressions may nest at most {MAX_EXPRESSION_DEPTH} deep; use a reduction or a stage")
+        self.expr, self.depth = expr, depth
+
+    @property
+    def dtype(self) -> str:
+        return self.expr.dtype
+
+    def astype(self, dtype: Any) -> Value:
+        """This value converted to `dtype`."""
+        return build(lambda value: operators.cast(type_name(dtype), value), self)
+
+    def equal(self, other: Any) -> Value:
+        return combine("==", self, other)
+
+    def __repr__(self) -> str:
+        return str(self.expr)
+
+    def __bool__(self) -> NoReturn:
+        raise ParseError(f"{self} has no truth value until the program runs; use te.if_then_else, te.all or te.any")
+
+    def __neg__(self) -> Value:
+        return apply("neg", self)
+
+    def __abs__(self) -> Value:
+        return apply("abs", self)
+
+    def __invert__(self) -> Value:
+        return apply("~", self)
+
+    def __pow__(self, other: Any) -> Value:
+        return apply("pow", self, other)
+
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+class ReduceAxis(Value):
+    """A variable that a reduction runs over, in range(start, start + extent)."""
+
+    def __init__(self, var: Var, start: Expr, extent: Expr) -> None:
+        super().__init__(var)
+        self.var, self.start, self.extent = var, start, extent
+
+
+def type_name(dtype: Any) -> str:
+    """The name of an element type that is given as a string or as a NumPy type."""
+    is_numpy = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
+    return operators.check_dtype(np.dtype(dtype).name if is_numpy else dtype)
+
+
+def unwrap(value: Any) -> Operand:
+    """The expression or the bare number that `value` stands for."""
+    if isinstance(value, Value):
+        return value.expr
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, Expr | int | float):
+        raise ParseError(f"expected a number or a scalar expression, not {type(value).__name__}")
+    return value
+
+
+def build(constructor: Callable[..., Expr], *operands: Any) -> Value:
+    """The node that `constructor` makes of the operands."""
+    depth = max((operand.depth for operand in operands if isinstance(operand, Value)), default=1)
+    return Value(constructor(*map(unwrap, operands)), depth + 1)
+
+
+def combine(op: str, a: Any, b: Any) -> Value:
+    """`a op b`. On two conditions, `&` and `|` are the logical operators."""
+    if op in ("&", "|") and all(operators.as_expr(unwrap(side)).dtype == "bool" for side in (a, b)):
+        op = "and" if op == "&" else "or"
+    return build(lambda x, y: operators.binary(op, x, y), a, b)
+
+
+def apply(op: str, *args: Any) -> Value:
+    return build(lambda *operands: operators.call(op, *operands), *args)
+
+
+def wrap_size(size: Expr) -> int | Value:
+    """An extent as users compute with it: an int where it is constant."""
+    constant = find_constant(size)
+    return Value(size) if constant is None else constant
