@@ -1,5 +1,8 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
+from loopwright.backends.build import build
+from loopwright.backends.kernel import Kernel
+from loopwright.ir import strides
 from loopwright.ir.builders import ops, te
 from loopwright.ir.builders.decorators import I, T
 from loopwright.ir.errors import (
@@ -22,6 +25,7 @@ __all__ = [
     "BuildError",
     "I",
     "IRModule",
+    "Kernel",
     "KernelError",
     "LoopwrightError",
     "ParseError",
@@ -30,8 +34,10 @@ __all__ = [
     "T",
     "TraceError",
     "__version__",
+    "build",
     "interpret",
     "ops",
     "parse",
+    "strides",
     "te",
 ]
