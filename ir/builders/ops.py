@@ -170,7 +170,7 @@ def layernorm(rows: Size, cols: Size, epsilon: float = 1e-5, dtype: Any = "float
     share = 1 / (width.astype(dtype) if isinstance(width, Value) else max(width, 1))
     total = te.compute((height,), lambda i: te.sum(x[i, k], axis=k), "total")
 
-    def centred(i: Value, j: Value) -> Value:
+    def centred(i: Value, j: Value) -> Any:
         return x[i, j] - total[i] * share
 
     sq = te.compute((height,), lambda i: te.sum(centred(i, k) * centred(i, k), axis=k), "sq")

@@ -90,7 +90,9 @@ def reduce_axis(dom: Sequence[Any], name: str = "rv") -> Value:
     if len(_items(dom)) != 2:
         raise ParseError("the domain of a reduce axis is a pair (start, stop)")
     start, stop = operators.unify(*(as_bound(operators.subscript(unwrap(limit))) for limit in dom))
-    return ReduceAxis(Var(_name(name), stop.dtype), ZERO if start == 0 else start, extent_between(start, stop))
+    return ReduceAxis(
+        Var(_name(name), stop.dtype), ZERO if find_constant(start) == 0 else start, extent_between(start, stop)
+    )
 
 
 def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:

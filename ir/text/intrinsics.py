@@ -16,6 +16,7 @@ from loopwright.ir.operators import Operand, as_expr, binary, call, check_dtype,
 
 _MAX_REPEATED_NODES = 1000
 _MAX_NUMBER_BITS = 1024
+_KINDS: dict[type, str] = {tuple: "a list", dict: "a dict", str: "a string"}
 
 _BINARY_NAMES = {
     **{"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "floordiv": "//", "FloorMod": "%", "floormod": "%"},
@@ -42,7 +43,7 @@ def describe(value: object) -> str:
         return f"the whole buffer {value.name}"
     if isinstance(value, Expr):
         return f"a value of type {value.dtype}"
-    return {tuple: "a list", dict: "a dict", str: "a string"}.get(type(value)) or repr(value)
+    return _KINDS.get(type(value)) or repr(value)
 
 
 def operand(value: object) -> Operand:

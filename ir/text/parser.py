@@ -52,7 +52,7 @@ def _find_dialect(node: ast.FunctionDef | ast.ClassDef, decorator: str) -> str |
 
 def _is_program(source: Source, node: ast.FunctionDef) -> bool:
     """A function counts without its decorator if it has a `T.Buffer` parameter."""
-    parser = ExpressionParser(source, {}.__getitem__)
+    parser = ExpressionParser(source, dict[str, Value]().__getitem__)
     has_buffer = any(parser.callee(argument.annotation) == "Buffer" for argument in node.args.args)
     return _find_dialect(node, "prim_func") is not None or (has_buffer and not node.decorator_list)
 

@@ -179,7 +179,7 @@ class _Printer:
             start, stop = widen(start), widen(stop)
         elif isinstance(start, Const) and isinstance(stop, Const):
             start, stop = unify(as_expr(start.value), as_expr(stop.value))
-        first = None if start == 0 else format_tree(start, self._names)
+        first = None if find_constant(start) == 0 else format_tree(start, self._names)
         return first, format_tree(stop, self._names), None if stop.dtype == var.dtype else var.dtype
 
     def _loop(self, loop: For) -> None:
@@ -258,19 +258,19 @@ class _Printer:
         return f"{self._names[region.buffer]}[{', '.join(itertools.starmap(self._span, region.spans)) or '()'}]"
 
     def _span(self, start: Expr, extent: Expr) -> str:
-        if extent == 1:
+        if find_constant(extent) == 1:
             return self._expr(start)
         start, stop = _limits(start, extent)
-        if extent_between(start, stop) == 1:
+        if find_constant(extent_between(start, stop)) == 1:
             return self._expr(start)
-        return f"{0 if start == 0 else format_tree(start, self._names)}:{format_tree(stop, self._names)}"
+        return f"{0 if find_constant(start) == 0 else format_tree(start, self._names)}:{format_tree(stop, self._names)}"
 
 
 def _limits(start: Expr, extent: Expr) -> tuple[Expr, Expr]:
     """The start and the stop in one type, as the parser would leave them."""
     start = as_bound(plain(start))
     stop = stop_after(start, as_bound(plain(extent)))
-    if start == 0:
+    if find_constant(start) == 0:
         return Const(0, stop.dtype), stop
     start, stop = unify(start, stop)
     return unify(start, stop_after(start, extent_between(start, stop)))

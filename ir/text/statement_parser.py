@@ -11,7 +11,7 @@ import attrs
 
 from loopwright.ir import operators
 from loopwright.ir.errors import ParseError
-from loopwright.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Var, is_index_type
+from loopwright.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Var, find_constant, is_index_type
 from loopwright.ir.operators import cast, check_dtype, unify
 from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, IterKind, Let, Region, Stmt, Store, sequence
 from loopwright.ir.text.declarations import as_annotations, read_buffer, subexpressions
@@ -367,4 +367,4 @@ def _as_domain(limits: Value, dtype: Value) -> tuple[Expr, Expr, str]:
         raise ParseError(f"a loop variable or an axis must be int32 or int64, not {dtype}")
     if dtype == "int32" and any(isinstance(limit, Const) and abs(limit.value) > 2**31 for limit in (start, stop)):
         raise ParseError("this range does not fit int32")
-    return ZERO if start == 0 else start, extent_between(start, stop), dtype or stop.dtype
+    return ZERO if find_constant(start) == 0 else start, extent_between(start, stop), dtype or stop.dtype

@@ -1,0 +1,131 @@
+"""Damaged program text gives a ParseError with a position, or a program that prints to a fixed point and runs."""
+
+import contextlib
+import os
+import random
+import re
+
+import numpy as np
+
+import loopwright as lw
+from loopwright.ir.expr import Buffer, Const
+from loopwright.ir.text.intrinsics import INTRINSICS
+
+SEEDS = [
+    lw.ops.conv2d(1, 3, "w", 2, 2).script(),
+    lw.ops.softmax(2, 3).script(),
+    """
+K, name = 3, "int8"
+@I.ir_module
+class Module:
+    @T.prim_func
+    def main(a: T.handle, N: T.Buffer[(K,), name], x: T.float64, m: T.int64):
+        n = T.int32()
+        A = T.match_buffer(a, (n, 4), strides=(4, 1))
+        S = T.alloc_buffer((), "uint16", scope="local")
+        for i in T.thread_binding(1, n, thread="threadIdx.x", annotations={"a": [1, 2.5, {"b": "c"}]}):
+            for k in T.unroll(m):
+                with T.block("b"):
+                    vi = T.axis.spatial((1, n), i)
+                    vk = T.axis.reduce(m, k)
+                    T.where(0 <= i + k < 4 and not k == 2)
+                    T.reads([A[vi, 0:4], N[vk - 1:vk + 2]])
+                    with T.init():
+                        S[()] = T.max_value("uint16")
+                    y: T.let[T.int32] = N[vk % K] << 2 | ~vi
+                    if y > 3:
+                        S[()] += y.astype("uint16")
+                    else:
+                        A[vi, -y // 9] = T.pow(x, 2) if y != 1 else -1.5
+""",
+]
+TOKEN = re.compile(r'"[^"\n]*"|T\.[\w.]+|\d+\.\d+|\w+|[<>=!/*+]+|\s+|.')
+WORDS = [
+    *(f"T.{name}" for name in INTRINSICS),
+    *[
+        "0",
+        "-1",
+        "1e400",
+        "2147483648",
+        "18446744073709551615",
+        "True",
+        "None",
+        "()",
+        "[]",
+        "{}",
+        '""',
+        '"n"',
+        '"bool"',
+        "1j",
+        "...",
+        'b""',
+        "A.shape",
+        "len",
+        "int",
+    ],
+    *[
+        "//",
+        "%",
+        "**",
+        "<<",
+        ">>",
+        "&",
+        "^",
+        "@",
+        "in",
+        "lambda",
+        "*A",
+        "range",
+        "T.grid",
+        "T.serial",
+        "T.handle",
+        "T.int64(2)",
+        "T.uint8(1)",
+        "T.float16(1)",
+    ],
+]
+
+
+def kind(token):
+    return "value" if re.match(r'[\w"({\[].*[\w")}\]]|\w', token) else "space" if token.isspace() else "sign"
+
+
+def damaged(rng):
+    tokens = TOKEN.findall(rng.choice(SEEDS))
+    for _ in range(rng.choice([1, 1, 2, 3])):
+        at = rng.choice([position for position, token in enumerate(tokens) if kind(token) == "value"])
+        if rng.random() < 0.2:
+            at = rng.randrange(len(tokens))
+        similar = [word for word in rng.choice([tokens, WORDS]) if kind(word) == kind(tokens[at])]
+        tokens[at] = rng.choice(similar or [""])
+    lines = "".join(tokens).split("\n")
+    if rng.random() < 0.2:
+        lines.insert(rng.randrange(len(lines)), lines.pop(rng.randrange(len(lines))))
+    return "\n".join(lines)
+
+
+def run_on_ones(func):
+    arguments = [
+        np.ones([min(int(size), 9) if isinstance(size, Const) else 3 for size in param.shape], param.dtype)
+        if isinstance(param, Buffer)
+        else 1
+        for param in func.params
+    ]
+    with contextlib.suppress(lw.ArgumentError, lw.KernelError):
+        lw.interpret(func, *arguments)
+
+
+def test_damaged_text():
+    count, accepted = int(os.environ.get("PARSER_FUZZ_CASES", "1000")), 0
+    for seed in range(count):
+        text = damaged(random.Random(seed))
+        try:
+            program = lw.parse(text)
+        except lw.ParseError as error:
+            assert error.line >= 1 and error.column >= 1, seed
+            continue
+        accepted += 1
+        assert lw.parse(program.script()).script() == program.script(), seed
+        if not re.search(r"\d{6}", text):
+            run_on_ones(program if isinstance(program, lw.PrimFunc) else program[next(iter(program))])
+    assert count // 50 < accepted < count // 2
