@@ -32,9 +32,8 @@ def bound_indices(site: Site, indices: Sequence[Index], fixed: Collection[Var]) 
     """Bounds of each index in terms of the `fixed` loops, or None where there are none."""
     free: Collection[Var] = {var for var in site.variables if var not in fixed}
     ranges = site.ranges
-    if (site.constraints or any(type(atom) is not Var for index in indices for atom in index.terms)) and (
-        untiled := untile(site, indices, fixed)
-    ):
+    is_tiled = site.constraints or any(type(atom) is not Var for index in indices for atom in index.terms)
+    if is_tiled and not any(index.has_data for index in indices) and (untiled := untile(site, indices, fixed)):
         indices, free, ranges = untiled.indices, untiled.extents, untiled.ranges.given(untiled.constraints)
     spans: list[Span | None] = []
     for index in indices:
@@ -107,15 +106,21 @@ class ExactBox:
     """The points that lie at or above each of an axis's `lows` and at or below each of its `highs`.
 
     There are none unless every one of `conditions` is at least 0. An axis's first low and high come from the loops.
+    `couplings` cut the box further: they are constraints on the variables of `axes`, which stand for a point.
     """
 
     lows: list[list[Index]]
     highs: list[list[Index]]
     conditions: list[Index]
+    axes: list[Var]
+    couplings: list[Index]
+
+    def couplings_on(self, point: Sequence[Index]) -> list[Index]:
+        return [coupling.substitute(dict(zip(self.axes, point, strict=True))) for coupling in self.couplings]
 
     def constraints_on(self, point: Sequence[Index]) -> list[Index]:
         """What must be at least 0 for `point` to lie inside."""
-        found = list(self.conditions)
+        found = self.conditions + self.couplings_on(point)
         for index, lows, highs in zip(point, self.lows, self.highs, strict=True):
             found += [index - low for low in lows] + [high - index for high in highs]
         return found
@@ -129,10 +134,12 @@ def find_exact_box(site: Site, indices: Sequence[Index], fixed: Collection[Var])
     free = untiled.extents
     lows = {var: [constant(0)] for var in free}
     highs = {var: [extent - 1] for var, extent in free.items()}
-    conditions = []
+    box = ExactBox([], [], [], [], [])
+    conditions, couplings, solved = box.conditions, [], {}
     for constraint in map(tighten, untiled.constraints):
         if (term := _split_off_variable(constraint, free)) is None:
-            return None
+            couplings.append(constraint)
+            continue
         var, scale, rest = term
         if var is None:
             conditions.append(rest)
@@ -140,7 +147,6 @@ def find_exact_box(site: Site, indices: Sequence[Index], fixed: Collection[Var])
             lows[var].append((-rest).ceildiv(scale))
         else:
             highs[var].append(rest // -scale)
-    box = ExactBox([], [], conditions)
     for index in untiled.indices:
         if (term := _split_off_variable(index, free)) is None:
             return None
@@ -150,6 +156,12 @@ def find_exact_box(site: Site, indices: Sequence[Index], fixed: Collection[Var])
         below, above = (lows.pop(var), highs.pop(var))[::scale] if var is not None else ([constant(0)],) * 2
         box.lows.append([end * scale + rest for end in below])
         box.highs.append([end * scale + rest for end in above])
+        box.axes.append(Var("axis", "int64"))
+        if var is not None:
+            solved[var] = (of_atom(box.axes[-1]) - rest) * scale
+    if any(varies(coupling, lows) for coupling in couplings):
+        return None
+    box.couplings.extend(coupling.substitute(solved) for coupling in couplings)
     conditions += [high - low for var in lows for low in lows[var] for high in highs[var]]
     conditions[:] = [c for c in conditions if c.terms or c.constant < 0]
     return box

@@ -23,7 +23,7 @@ def is_inside(
     if (box := find_exact_box(outer, indices, fixed)) is None:
         return False
     ranges = inner.ranges
-    if not all(map(ranges.is_nonnegative, box.conditions)):
+    if not all(map(ranges.is_nonnegative, box.conditions + box.couplings_on(point))):
         return False
     for axis, index in enumerate(point):
         lows = [low for low in box.lows[axis] if not ranges.is_nonnegative(index - low)]

@@ -42,7 +42,7 @@ class Conflict:
         element = f"{name}[{', '.join(map(str, self.witness.element)) or '()'}]"
         if self.is_proved:
             return f"{first} {element}, and {second} it"
-        return f"it could not be decided whether {first} {element} while {second} it, as they depend on data or are not affine"
+        return f"data or a non-affine index leaves it undecided whether {first} {element} while {second} it"
 
 
 def _describe(access: Access, point: Sequence[int]) -> str:
@@ -219,12 +219,21 @@ def find_reversed_dependence(func: PrimFunc, chain: Sequence[For], new_order: Se
     return None
 
 
-def find_use_after(accesses: Accesses, first: Access, second: Access) -> Conflict | None:
-    """An element that `first` touches, and that `second` touches at a later time."""
-    shared = shared_depth(first.site, second.site)
-    stands_before = accesses.precedes(first, second)
-    if not stands_before:
-        apart = find_separating_loops([first, second], 0, shared) if shared else set()
-        if len(apart) == shared:
-            return None
-    return find_conflict(first, second, exact.lexicographic(range(shared), or_equal=stands_before))
+def is_never_after(accesses: Accesses, early: Access, late: Access, depth: int = 0) -> bool:
+    """The fast tier's proof that `early` touches no element after `late` has, within one iteration of `depth` loops."""
+    if not accesses.precedes(early, late):
+        return False
+    shared = shared_depth(early.site, late.site)
+    moving = {var for var in early.site.variables[depth:shared] if var not in early.site.pinned}
+    if any(varies(index, early.site.pinned) for index in early.indices):
+        moving = set(early.site.variables[depth:shared])
+    return not moving or moving <= find_separating_loops([early, late], depth, shared)
+
+
+def find_use_after(accesses: Accesses, first: Access, second: Access, depth: int = 0) -> Conflict | None:
+    """An element that `first` touches, and that `second` touches later in the same iteration of `depth` loops."""
+    if is_never_after(accesses, second, first, depth):
+        return None
+    inner = range(depth, shared_depth(first.site, second.site))
+    later = exact.lexicographic(inner, or_equal=accesses.precedes(first, second))
+    return find_conflict(first, second, exact.within(depth, later))

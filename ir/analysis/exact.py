@@ -79,7 +79,8 @@ class _Formula:
         if isinstance(condition, Const):
             return "0 = 0" if condition.value else "0 = 1"
         if isinstance(condition, Binary) and condition.op in LOGICAL:
-            return f"({self._condition(condition.a, site, names)} {condition.op} {self._condition(condition.b, site, names)})"
+            a, b = (self._condition(side, site, names) for side in condition.operands)
+            return f"({a} {condition.op} {b})"
         if isinstance(condition, Binary) and is_index_comparison(condition):
             gap = self.index(to_index(condition.a) - to_index(condition.b), site, names)
             return (
@@ -197,7 +198,7 @@ def are_written_before(read: Access, writes: Sequence[tuple[Access, bool]], dept
 
 
 def is_subset(inner: tuple[Site, Sequence[Index]], outers: Sequence[tuple[Site, Sequence[Index], Order]]) -> bool:
-    """Whether each value of `inner` is a value of one of `outers`, at an iteration that its order relates to this one."""
+    """Whether each value of `inner` is a value of one of `outers`, at an iteration that their order allows."""
     formula = _Formula()
     y = formula.names(inner[0], "y")
     dimensions = [*y.values(), *_elements(len(inner[1]))]

@@ -32,8 +32,7 @@ def find_home(func: PrimFunc, buffer: Buffer) -> Home:
     uses = accesses.of(buffer)
     if not uses:
         return Home(0, None, False)
-    key = ("home", buffer, *dict.fromkeys(use.site.path[0] for use in uses), accesses.entry)
-    memo = uses[0].site.path[0].memo
+    key, memo = ("home", buffer, accesses.entry), func.body.memo
     if key not in memo:
         memo[key] = _find_home(accesses, buffer)
     home: Home = memo[key]

@@ -161,7 +161,7 @@ def _find_selection(group: dict[Load, Expr], stored: dict[Load, Expr]) -> dict[L
     names: dict[Expr, Expr] = {}
     terms = []
     for (target, value), (left, right) in zip(group.items(), pairs, strict=True):
-        choices = set(_choices(value)) - {target}
+        choices = set(_choices(value, stored)) - {target}
         if len(choices) != 1 or _reads_any(term := choices.pop(), stored) or term in names:
             return None
         names[target], names[term] = left, right
@@ -173,9 +173,11 @@ def _find_selection(group: dict[Load, Expr], stored: dict[Load, Expr]) -> dict[L
     return {target: Component(target, term, "select", combiner, *pair) for target, term, combiner, pair in rows}
 
 
-def _choices(value: Expr) -> list[Expr]:
+def _choices(value: Expr, stored: dict[Load, Expr]) -> list[Expr]:
+    if not _reads_any(value, stored):
+        return [value]
     if isinstance(value, Select):
-        return _choices(value.if_true) + _choices(value.if_false)
+        return _choices(value.if_true, stored) + _choices(value.if_false, stored)
     if isinstance(value, Binary) and value.op in ("min", "max"):
         return [value.a, value.b]
     return [value]
@@ -197,8 +199,8 @@ def _allows_any_order(combiners: tuple[Expr, ...], pairs: tuple[tuple[Var, Var],
         if isinstance(expr, Select):
             return kinds[1] if kinds[0] == "condition" and kinds[1] == kinds[2] else None
         if isinstance(expr, Binary) and expr.op in _NUMPY and kinds[0] == kinds[1] and kinds[0] is not None:
-            if (expr.op in LOGICAL) == (kinds[0] == "condition"):
-                return "condition" if expr.op in COMPARISONS else kinds[0]
+            is_typed = (expr.op in LOGICAL) == (kinds[0] == "condition")
+            return None if not is_typed else "condition" if expr.op in COMPARISONS else kinds[0]
         if isinstance(expr, Call) and expr.op == "not" and kinds == ["condition"]:
             return "condition"
         return component_of.get(expr) if isinstance(expr, Var) else None

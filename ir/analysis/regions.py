@@ -26,6 +26,13 @@ def block_writes(block: Block) -> tuple[Region, ...]:
     return block.writes if block.writes is not None else _infer(block)[1]
 
 
+def touched_buffers(block: Block) -> tuple[list[Buffer], list[Buffer]]:
+    """The buffers that the block really reads and writes, whatever it declares, and without a reduction's output."""
+    reads, writes = _infer(block)
+    own = [load.buffer for load in loads_in(*own_expressions(block))]
+    return own + [region.buffer for region in reads], [region.buffer for region in writes]
+
+
 def _infer(block: Block) -> tuple[tuple[Region, ...], tuple[Region, ...]]:
     if "regions" not in block.memo:
         reads: dict[Buffer, _Box] = {}

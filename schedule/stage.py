@@ -1,0 +1,108 @@
+"""A block within its scope, as primitives see it, and the edits that they make to a scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from loopwright.ir.analysis.accesses import Accesses
+from loopwright.ir.analysis.regions import block_reads, block_writes
+from loopwright.ir.analysis.sites import BlockSite, Site
+from loopwright.ir.expr import Buffer
+from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, sequence, statements
+from loopwright.schedule.concurrency import check_changed_loops
+from loopwright.schedule.errors import BadArgumentError
+from loopwright.schedule.refusals import StructureError
+from loopwright.schedule.sref import SRef, make_sref
+from loopwright.schedule.state import ScheduleState
+
+
+class Stage:
+    """The block of `sref` as it is now. `root` is the block around it, whose body `accesses` describes."""
+
+    def __init__(self, state: ScheduleState, sref: SRef[Block]) -> None:
+        scope = state.scope_root(sref)
+        if scope is None:
+            raise StructureError("the root block cannot be scheduled", "pass one of the blocks inside it")
+        self.state, self.sref, self.scope = state, sref, scope
+        self.block: Block = state.stmt(sref)
+        self.root: Block = state.stmt(scope)
+        self.accesses: Accesses = state.accesses(scope)
+        if self.block not in self.accesses.blocks:
+            raise StructureError(f"{self} is part of an init", f'call decompose_reduction on "{self.root.name}" first')
+        self.placed: BlockSite = self.accesses.blocks[self.block]
+        self.site: Site = self.placed.site
+
+    def __str__(self) -> str:
+        return f'block "{self.block.name}"'
+
+    def sref_of(self, stmt: For | Block) -> SRef[Any]:
+        return make_sref(self.sref.function, stmt)
+
+    def buffer(self, index: int, is_write: bool) -> Buffer:
+        """The buffer at `index` in the block's list of reads or of writes."""
+        regions = block_writes(self.block) if is_write else block_reads(self.block)
+        if not 0 <= index < len(regions):
+            noun = "write" if is_write else "read"
+            listed = ", ".join(f"{number} for {region.buffer.name}" for number, region in enumerate(regions))
+            raise BadArgumentError(
+                f"{self} has no {noun} buffer {index}", f"pass {listed}" if listed else "choose another block"
+            )
+        return regions[index].buffer
+
+    def loop_in_scope(self, sref: SRef[For]) -> For:
+        """The loop of `sref`, which must lie in the same scope as the block."""
+        loop = self.state.stmt(sref)
+        if self.state.scope_root(sref) != self.scope or loop not in self.accesses.loops:
+            raise StructureError(
+                f"loop {loop.var.name} and {self} are not directly in the same block", "choose a loop beside it"
+            )
+        return loop
+
+    def commit(self, body: Stmt, allocate: Iterable[Buffer] = (), release: Iterable[Buffer] = ()) -> None:
+        """Give the scope a new body, and check every concurrent loop that this touches."""
+        before, released = self.state.function(self.scope), set(release)
+        allocations = (*(buffer for buffer in self.root.allocations if buffer not in released), *allocate)
+        self.state.replace(self.scope, attrs.evolve(self.root, body=body, allocations=allocations))
+        check_changed_loops(self.state, self.scope.function, before)
+
+
+def edit(body: Stmt, changes: Iterable[tuple[Sequence[Stmt], Stmt | None]]) -> Stmt:
+    """`body` with the last statement of each path replaced, or removed along with the loops that this empties.
+
+    A path is as in `Site.path`. Only statements on the paths are visited.
+    """
+    new: dict[Stmt, Stmt | None] = {}
+    on_paths: set[Stmt] = {body}
+    for path, stmt in changes:
+        new[path[-1]] = stmt
+        on_paths.update(path)
+
+    def visit(stmt: Stmt) -> Stmt | None:
+        if stmt in new or stmt not in on_paths:
+            return new.get(stmt, stmt)
+        children = [visit(child) for child in stmt.children]
+        if isinstance(stmt, (For, Seq, If, Let)) and not any(children):
+            return None
+        return stmt.with_children(tuple(child or Seq(()) for child in children))
+
+    return visit(body) or Seq(())
+
+
+def child_position(parent: Stmt, site: Site) -> int:
+    """The position of the statement that holds `site`, among those of `parent`: a loop's body or the scope's."""
+    children = statements(parent)
+    if parent in site.path and isinstance(parent, Seq):
+        return children.index(site.path[site.path.index(parent) + 1])
+    return children.index(site.path[0]) if isinstance(parent, Seq) else 0
+
+
+def insert(parent: Stmt, position: int, stmt: Stmt) -> Stmt:
+    children = statements(parent)
+    return sequence((*children[:position], stmt, *children[position:]))
+
+
+def path_to(site: Site, stmt: Stmt) -> tuple[Stmt, ...]:
+    return site.path[: site.path.index(stmt) + 1]
