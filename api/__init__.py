@@ -1,7 +1,7 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
-from loopwright.backends.build import build
 from loopwright.backends.kernel import Kernel
+from loopwright.building import build
 from loopwright.ir import strides
 from loopwright.ir.builders import ops, te
 from loopwright.ir.builders.decorators import I, T
@@ -17,27 +17,46 @@ from loopwright.ir.errors import (
 from loopwright.ir.interpreter import interpret
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.parser import parse
+from loopwright.replaying import MetaScheduleDatabase, replay
+from loopwright.schedule.errors import Refusal
+from loopwright.schedule.handles import BlockRV, ExprRV, LoopRV
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.schedule import Schedule
+from loopwright.schedule.state import ScheduleState
+from loopwright.trace.replay import AdaptationWarning
+from loopwright.trace.trace import Trace
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AdaptationWarning",
     "ArgumentError",
+    "BlockRV",
     "BuildError",
+    "ExprRV",
     "I",
     "IRModule",
     "Kernel",
     "KernelError",
+    "LoopRV",
     "LoopwrightError",
+    "MetaScheduleDatabase",
     "ParseError",
     "PrimFunc",
+    "Refusal",
+    "Schedule",
     "ScheduleError",
+    "ScheduleState",
     "T",
+    "Trace",
     "TraceError",
     "__version__",
     "build",
     "interpret",
     "ops",
     "parse",
+    "primitive",
+    "replay",
     "strides",
     "te",
 ]

@@ -10,11 +10,11 @@ from loopwright.ir.errors import ScheduleError
 from loopwright.ir.stmt import Block, For, ForKind, IRModule, PrimFunc
 from loopwright.ir.visit import walk
 from loopwright.schedule.core import PSEUDO_LOOPS
-from loopwright.schedule.errors import RENDER_LEVELS, BadArgumentError, HandleError
+from loopwright.schedule.errors import RENDER_LEVELS, BadArgumentError
 from loopwright.schedule.handles import BlockRV, ExprRV, LoopRV
 from loopwright.schedule.history import ScheduleHistory
 from loopwright.schedule.randomness import Random
-from loopwright.schedule.sref import SRef
+from loopwright.schedule.sref import SRef, SRefView
 from loopwright.schedule.state import ScheduleState
 from loopwright.trace.display import code_as_html, diff_lines, show_code
 from loopwright.trace.files import PathLike
@@ -23,7 +23,6 @@ from loopwright.trace.values import FLAG, INTEGER, MismatchError, brief
 from loopwright.trace.variables import RandomVariable, label
 
 _KIND_WORDS = {ForKind.PARALLEL: "parallel", ForKind.VECTORIZED: "vectorized", ForKind.UNROLLED: "unrolled"}
-_DEBUG_MASKS = {"none": 0, "all": 3}
 
 
 class ScheduleBase(ScheduleHistory):
@@ -56,9 +55,8 @@ class ScheduleBase(ScheduleHistory):
             checks = FLAG.check(enable_check)
         except MismatchError as error:
             raise ScheduleError(f"enable_check {error}") from None
-        mod = program if isinstance(program, IRModule) else IRModule({"main": program})
-        self._options = {"debug_mask": _debug_bits(debug_mask), "enable_check": checks}
-        super().__init__(ScheduleState(mod, **self._options), _seed(seed), error_render_level)
+        state = ScheduleState(program, debug_mask=debug_mask, enable_check=checks)
+        super().__init__(state, _seed(seed), error_render_level)
 
     @property
     def mod(self) -> IRModule:
@@ -92,16 +90,14 @@ class ScheduleBase(ScheduleHistory):
         """What a handle, a block name or an sref stands for now: a loop, a block or an integer."""
         if isinstance(rand_var_or_sref, ExprRV | int):
             return self.int_value(rand_var_or_sref)
-        target: Any = getattr(rand_var_or_sref, "sref", rand_var_or_sref)
-        if not isinstance(target, SRef):
-            target = self.any_sref(target)
-        elif not self.state.is_live(target):
-            raise HandleError(f'the sref of "{target.name}" is stale, or belongs to another schedule')
-        stmt: For | Block = self.state.stmt(target)
+        target: Any = rand_var_or_sref
+        stmt: For | Block = self.state.stmt(target if isinstance(target, SRef | SRefView) else self.any_sref(target))
         return stmt
 
-    def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | str) -> Any:
-        """The place of a block or a loop in the sref tree, with its `.stmt` and its `.parent`."""
+    def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | str | Block | For) -> SRefView | None:
+        """The place of a block or a loop in the sref tree. A statement that is not in the module gives None."""
+        if isinstance(rand_var_or_stmt, Block | For):
+            return self.state.get_sref(rand_var_or_stmt)
         return self.state.view(self.any_sref(rand_var_or_stmt))
 
     def save(self, path: PathLike, metadata: Mapping[str, Any] | None = None) -> None:
@@ -118,7 +114,7 @@ class ScheduleBase(ScheduleHistory):
             raise BadArgumentError(f"context must be a number of lines, not {brief(context)}")
         if (index := self._last_change()) is None:
             return ""
-        lines = diff_lines(_script(self._module_after(index)), _script(self.mod), context)
+        lines = diff_lines(self._text_after(index), self._text_after(len(self._steps)), context)
         return "\n".join([f"# step {index + 1}: {self._steps[index].instruction!r}", *lines])
 
     def show(self, *, diff: bool = False, trace: bool = False) -> None:
@@ -129,12 +125,12 @@ class ScheduleBase(ScheduleHistory):
         if diff:
             show_code(self.diff(), "diff")
         else:
-            show_code(_script(self.mod))
+            show_code(self._text_after(len(self._steps)))
         if trace:
             self.trace.show()
 
     def _repr_html_(self) -> str:
-        return code_as_html(_script(self.mod))
+        return code_as_html(self._text_after(len(self._steps)))
 
     def __repr__(self) -> str:
         count = len(self._steps)
@@ -152,11 +148,7 @@ class ScheduleBase(ScheduleHistory):
         return _describe_loop(stmt) if isinstance(stmt, For) else self._describe_block(value)
 
     def _describe_block(self, sref: SRef[Block]) -> str:
-        names: list[str] = []
-        parent: SRef[Any] | None = self.state.parent(sref)
-        while parent is not None and parent.is_loop:
-            names.insert(0, self.state.stmt(parent).var.name)
-            parent = self.state.parent(parent)
+        names = [loop.var.name for loop in self.state.loops_around(sref)]
         return f'<block "{self.state.stmt(sref).name}"' + (f": under {', '.join(names)}>" if names else ">")
 
     def __copy__(self) -> Self:
@@ -166,7 +158,12 @@ class ScheduleBase(ScheduleHistory):
         return self._clone()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {**self._options, "error_render_level": self._render_level}
+        state = self.state
+        options = {
+            "debug_mask": state.debug_mask,
+            "enable_check": state.enable_check,
+            "error_render_level": self._render_level,
+        }
         return (_unpickle, (type(self), self.trace, options, self.random.state, self._function))
 
 
@@ -178,10 +175,6 @@ def _unpickle(
     sch = cls(trace.program, **options)._resume(trace, 0, adapt=False)
     sch.random.state, sch._function = random_state, function
     return sch
-
-
-def _script(mod: IRModule) -> str:
-    return mod["main"].script() if list(mod) == ["main"] else mod.script()
 
 
 def _describe_loop(loop: For) -> str:
@@ -204,11 +197,3 @@ def _seed(seed: object) -> int:
     except MismatchError:
         pass
     raise ScheduleError(f"a seed must be an integer from 0 to 2**64 - 1, or None, not {brief(seed)}")
-
-
-def _debug_bits(mask: object) -> int:
-    if isinstance(mask, str) and mask in _DEBUG_MASKS:
-        return _DEBUG_MASKS[mask]
-    if isinstance(mask, int) and mask >= -1:
-        return mask & _DEBUG_MASKS["all"]
-    raise ScheduleError(f'debug_mask must be "none", "all" or bits, not {brief(mask)}')

@@ -204,7 +204,7 @@ class ScheduleCore:
         self._step_in_progress().decision = decision
 
     def misfit(self, cause: str, nearest: Decision) -> Decision:
-        """Deal with a given decision that does not fit: refuse, or in a replay that adapts, report and take `nearest`."""
+        """Refuse a given decision that does not fit; in a replay that adapts, report it and return `nearest`."""
         running = self._step_in_progress()
         if not running.adapt:
             raise DecisionError(

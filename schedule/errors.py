@@ -13,11 +13,11 @@ RENDER_LEVELS = ("detail", "fast", "none")
 LazyText = str | Callable[[], str]
 
 
-class Refusal(ScheduleError):  # It is named for what happened to the step, as its subclasses are for why.
+class Refusal(ScheduleError):
     """A step was refused for `cause`, and `way_out` says what to do instead.
 
     `step` is the step's number, counted from 1, or None if the refusal came from outside a primitive. The schedule's
-    `error_render_level` decides how much is shown: everything ("detail"), no way out ("fast"), or only the step ("none").
+    `error_render_level` decides what is shown: all ("detail"), no way out ("fast"), or only the step ("none").
     """
 
     step: int | None = None

@@ -93,7 +93,7 @@ class ScheduleHistory(ScheduleCore):
         return branch._resume(edited, index, adapt)
 
     def without_step(self, step: Instruction | int, *, adapt: bool = False) -> Self:
-        """A branch in which a step was never made, and the rest is replayed. Refused if a later step uses its results."""
+        """A branch that leaves out a step and replays the rest. Refused if a later step uses its results."""
         trace = self.trace
         index = trace.index(step)
         return self._branch(index)._resume(trace.without_step(step), index, adapt)
@@ -146,6 +146,11 @@ class ScheduleHistory(ScheduleCore):
         state = self.state.copy()
         state.restore(self._steps[count].before[0])
         return state.mod
+
+    def _text_after(self, count: int) -> str:
+        """The program's text after `count` steps. A lone main function is shown without its module."""
+        mod = self._module_after(count)
+        return (mod["main"] if list(mod) == ["main"] else mod).script()
 
     def _last_change(self) -> int | None:
         """The index of the last step that changed the program."""

@@ -69,6 +69,11 @@ class Trace:
         return dict(plain(self._metadata))
 
     @property
+    def has_program(self) -> bool:
+        """Whether the trace carries its program. Unlike `program`, this parses nothing."""
+        return self._program is not None
+
+    @property
     def program(self) -> IRModule | PrimFunc | None:
         """The unscheduled program, if the trace carries it."""
         if isinstance(self._program, str):

@@ -1,0 +1,166 @@
+"""Carrying out the `meta_schedule.*` requests for the CPU that a search leaves on the root block.
+
+MetaSchedule turns them into ordinary steps after EnterPostproc, so a trace that is cut there has only the requests.
+This makes such steps again. They are hints: a step that the program does not allow is left out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+from loopwright.ir.errors import ScheduleError
+from loopwright.ir.expr import Buffer, Expr, Load, Var, find_constant
+from loopwright.ir.index import to_index
+from loopwright.ir.stmt import Block, For, ForKind, IRModule, IterKind, PrimFunc, Seq, Store
+from loopwright.ir.visit import free_variables, own_expressions, substitute, walk, walk_expr
+from loopwright.schedule.handles import BlockRV, LoopRV
+from loopwright.schedule.schedule import Schedule
+
+_PREFIX = "meta_schedule."
+_REQUESTS = ("parallel", "vectorize", "unroll_explicit", "unroll_implicit")
+
+
+def has_requests(program: PrimFunc | IRModule) -> bool:
+    functions = program.functions.values() if isinstance(program, IRModule) else [program]
+    return any(_PREFIX + name in func.body.annotations for func in functions for name in _REQUESTS)
+
+
+def carry_out_requests(sch: Schedule) -> None:
+    """Parallelize, vectorize, unroll and decompose as the root blocks ask, and remove the requests."""
+    if not has_requests(sch.mod):
+        return
+    if not any(inst.kind.name == "EnterPostproc" for inst in sch.trace.insts):
+        sch.enter_postproc()
+    for name in sch.mod:
+        annotations = sch.mod[name].body.annotations
+        requests = {key: annotations[_PREFIX + key] for key in _REQUESTS if _PREFIX + key in annotations}
+        if not requests:
+            continue
+        root = sch.get_block("root", name)
+        for key in requests:
+            sch.unannotate(root, _PREFIX + key)
+        limits = {key: value for key, value in requests.items() if isinstance(value, int) and value > 0}
+        blocks = sch.get_child_blocks(root)
+        for block in blocks:
+            _schedule_block(sch, block, limits)
+        for block in blocks:
+            _decompose(sch, block)
+
+
+@contextlib.contextmanager
+def _if_allowed(sch: Schedule) -> Iterator[None]:
+    """Make all the steps in the context, or none."""
+    with contextlib.suppress(ScheduleError), sch._atomically():
+        yield
+
+
+def _schedule_block(sch: Schedule, handle: BlockRV, limits: dict[str, int]) -> None:
+    handles = sch.get_loops(handle)
+    if not handles:
+        return
+    block, loops = sch.get(handle), [sch.get(loop) for loop in handles]
+    reducing = _reducing_variables(block)
+    outer = _count_parallel(loops, reducing, limits.get("parallel", 0))
+    width = limits.get("vectorize", 0)
+    contiguous = _count_contiguous(block, loops, reducing) if width else 0
+    inner = _count_within(loops[len(loops) - contiguous :], width)
+    if outer == contiguous == len(loops):
+        with _if_allowed(sch):
+            tiles, lanes = sch.split(sch.fuse(*handles), [None, width])
+            sch.parallel(tiles)
+            sch.vectorize(lanes)
+            handles, outer, inner = [tiles], 0, 0
+    outer = min(outer, len(loops) - inner)
+    if outer:
+        with _if_allowed(sch):
+            sch.parallel(fused := sch.fuse(*handles[:outer]))
+            handles[0] = fused
+    if inner:
+        with _if_allowed(sch):
+            sch.vectorize(fused := sch.fuse(*handles[-inner:]))
+            handles[-inner] = fused
+    if reducing:
+        _request_unrolling(sch, handles[0], limits)
+
+
+def _request_unrolling(sch: Schedule, loop: LoopRV, limits: dict[str, int]) -> None:
+    if steps := limits.get("unroll_explicit") or limits.get("unroll_implicit"):
+        with _if_allowed(sch):
+            sch.annotate(loop, "pragma_auto_unroll_max_step", steps)
+            sch.annotate(loop, "pragma_unroll_explicit", int("unroll_explicit" in limits))
+
+
+def _decompose(sch: Schedule, handle: BlockRV) -> None:
+    """Move a reduction's init out to its outermost reduction loop."""
+    if (block := sch.get(handle)).init is None:
+        return
+    reducing = _reducing_variables(block)
+    with _if_allowed(sch):
+        loops = sch.get_loops(handle)
+        if (first := next((loop for loop in loops if sch.get(loop).var in reducing), None)) is not None:
+            sch.decompose_reduction(handle, first)
+
+
+def _reducing_variables(block: Block) -> set[Var]:
+    bindings = zip(block.iters, block.bindings, strict=True)
+    return {var for axis, binding in bindings if axis.kind is not IterKind.SPATIAL for var in free_variables(binding)}
+
+
+def _is_free(loop: For, reducing: set[Var]) -> bool:
+    return loop.kind is not ForKind.THREAD_BINDING and not loop.annotations and loop.var not in reducing
+
+
+def _count_parallel(loops: Sequence[For], reducing: set[Var], jobs: int) -> int:
+    """The outer spatial loops, up to the one that takes their product past `jobs` or that holds several statements."""
+    count, product = 0, 1
+    for loop in loops if jobs else ():
+        if not _is_free(loop, reducing):
+            break
+        extent = find_constant(loop.extent)
+        count, product = count + 1, product * (jobs + 1 if extent is None else extent)
+        if product > jobs or isinstance(loop.body, Seq):
+            break
+    return count if product > 1 else 0
+
+
+def _count_within(loops: Sequence[For], width: int) -> int:
+    """How many of the innermost `loops` have a product of at most `width`; 0 if that product is 1."""
+    extents = [find_constant(loop.extent) or width + 1 for loop in loops]
+    count = max(count for count in range(len(loops) + 1) if math.prod(extents[len(loops) - count :]) <= width)
+    return count if math.prod(extents[len(loops) - count :]) > 1 else 0
+
+
+def _count_contiguous(block: Block, loops: Sequence[For], reducing: set[Var]) -> int:
+    """The innermost spatial loops, holding only this block, along which each access is contiguous or stands still."""
+    expected = dict.fromkeys(_accesses(block), 1)
+    for count, loop in enumerate(reversed(loops)):
+        extent = find_constant(loop.extent)
+        if not _is_free(loop, reducing) or loop.kind is not ForKind.SERIAL or isinstance(loop.body, Seq) or not extent:
+            return count
+        for access, step in expected.items():
+            if (stride := _find_stride(*access, loop.var)) not in (0, step):
+                return count
+            expected[access] = step * extent if stride else step
+    return len(loops)
+
+
+def _accesses(block: Block) -> Iterator[tuple[Buffer, tuple[Expr, ...]]]:
+    """Each access of the block's body, in terms of the loops around it."""
+    bound = {axis.var: binding for axis, binding in zip(block.iters, block.bindings, strict=True)}
+    for stmt in walk(block.body):
+        loads = [node for expr in own_expressions(stmt) for node in walk_expr(expr) if isinstance(node, Load)]
+        for access in [*loads, stmt] if isinstance(stmt, Store) else loads:
+            yield access.buffer, tuple(substitute(index, bound) for index in access.indices)
+
+
+def _find_stride(buffer: Buffer, indices: Sequence[Expr], var: Var) -> int | None:
+    """How many elements an access moves when `var` grows by one, if that is a constant."""
+    stride, scale = 0, 1
+    for index, size in zip(reversed(indices), reversed(buffer.shape), strict=True):
+        terms = to_index(index).terms
+        if any(atom is not var and var in free_variables(atom) for atom in terms) or (var in terms and not scale):
+            return None
+        stride, scale = stride + terms.get(var, 0) * scale, scale * (find_constant(size) or 0)
+    return stride
