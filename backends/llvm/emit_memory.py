@@ -1,0 +1,124 @@
+"""LLVM text for the graph's loads and stores on a CPU. An array is aligned to its elements and no more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from loopwright.backends.graph.nodes import POINTER, Node, Op
+from loopwright.backends.llvm.emit_values import ValueWriter, name, positions_text, type_suffix, type_text, typed
+from loopwright.backends.target import Target
+from loopwright.ir.dtypes import size_in_bytes
+
+_STREAMED_BYTES = 16
+
+
+class MemoryWriter:
+    def __init__(self, values: ValueWriter, target: Target, start_block: Callable[[str], None]) -> None:
+        self._values, self._lines, self._define = values, values.lines, values.define
+        self._target = target
+        self._start_block = start_block
+        self.handlers: dict[Op, Callable[[Node], None]] = {
+            Op.LOAD: self._load,
+            Op.LOAD_STRIDED: self._load_strided,
+            Op.GATHER: self._gather,
+            Op.STORE: self._store,
+            Op.STORE_STREAMING: self._store_streaming,
+            Op.SCATTER: self._scatter,
+            Op.PREFETCH: self._prefetch,
+            Op.FENCE: self._fence,
+        }
+
+    def _at(self, node: Node, dtype: str, offset: int, suffix: str = ".at") -> str:
+        pointer = name(node.operands[0])
+        if not offset:
+            return pointer
+        offset = (offset * size_in_bytes(dtype) + 2**63) % 2**64 - 2**63
+        return self._define(node, f"getelementptr i8, ptr {pointer}, i64 {offset}", suffix)
+
+    def _load(self, node: Node) -> None:
+        kind, size = type_text(node.dtype, node.lanes), size_in_bytes(node.dtype)
+        pointer = self._at(node, node.dtype, node.argument)
+        if len(node.operands) == 2 and node.operands[1].lanes > 1:
+            symbol = f"llvm.masked.load.{type_suffix(node.dtype, node.lanes)}.p0"
+            arguments = ("ptr", pointer), ("i32", str(size)), _argument(node.operands[1]), (kind, "zeroinitializer")
+            self._define(node, self._values.call(kind, symbol, *arguments))
+            return
+        if len(node.operands) == 2:  # Reading zeros instead is quicker than a branch, and keeps the block whole.
+            zeros = f"lw.zeros.{size * node.lanes}"
+            self._values.declarations[zeros] = (
+                f"@{zeros} = internal constant [{size * node.lanes} x i8] zeroinitializer, align 64"
+            )
+            pointer = self._define(node, f"select {typed(node.operands[1])}, ptr {pointer}, ptr @{zeros}", ".safe")
+        self._define(node, f"load {kind}, ptr {pointer}, align {size}")
+
+    def _load_strided(self, node: Node) -> None:
+        element, kind, vector = type_text(node.dtype), type_text(node.dtype, node.lanes), "poison"
+        for lane, offset in enumerate(node.argument):
+            pointer = self._at(node, node.dtype, offset, f".at{lane}")
+            value = self._define(node, f"load {element}, ptr {pointer}", f".lane{lane}")
+            suffix = f".upto{lane}" if lane + 1 < node.lanes else ""
+            vector = self._define(node, f"insertelement {kind} {vector}, {element} {value}, i32 {lane}", suffix)
+
+    def _pointers(self, node: Node, dtype: str) -> tuple[str, str]:
+        pointer, offsets = node.operands[:2]
+        text = f"getelementptr {type_text(dtype)}, ptr {name(pointer)}, {typed(offsets)}"
+        return type_text(POINTER, offsets.lanes), self._define(node, text, ".at")
+
+    def _gather(self, node: Node) -> None:
+        kind, pointers = type_text(node.dtype, node.lanes), self._pointers(node, node.dtype)
+        symbol = f"llvm.masked.gather.{type_suffix(node.dtype, node.lanes)}.v{node.lanes}p0"
+        alignment, mask = ("i32", str(size_in_bytes(node.dtype))), _argument(node.operands[2])
+        self._define(node, self._values.call(kind, symbol, pointers, alignment, mask, (kind, "zeroinitializer")))
+
+    def _store(self, node: Node) -> None:
+        value = node.operands[1]
+        size, pointer = size_in_bytes(value.dtype), self._at(node, value.dtype, node.argument)
+        if len(node.operands) == 2:
+            self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {size}")
+            return
+        symbol = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
+        arguments = _argument(value), ("ptr", pointer), ("i32", str(size)), _argument(node.operands[2])
+        self._lines.append("  " + self._values.call("void", symbol, *arguments))
+
+    def _store_streaming(self, node: Node) -> None:
+        """In 16-byte pieces, since that is all the alignment that NumPy gives a new array."""
+        value, label = node.operands[1], f"stream{node.number}"
+        size, pointer = size_in_bytes(value.dtype), self._at(node, value.dtype, node.argument)
+        address = self._define(node, f"ptrtoint ptr {pointer} to i64", ".address")
+        excess = self._define(node, f"and i64 {address}, {_STREAMED_BYTES - 1}", ".excess")
+        is_aligned = self._define(node, f"icmp eq i64 {excess}, 0", ".aligned")
+        self._lines.append(f"  br i1 {is_aligned}, label %{label}, label %{label}.plain")
+        self._start_block(label)
+        width, kind = _STREAMED_BYTES // size, type_text(value.dtype, value.lanes)
+        for lane in range(0, value.lanes, width):
+            positions = positions_text(tuple(range(lane, lane + width)))
+            piece = self._define(node, f"shufflevector {typed(value)}, {kind} poison, {positions}", f".piece{lane}")
+            target = self._at(node, value.dtype, node.argument + lane, f".at{lane}")
+            piece_type = type_text(value.dtype, width)
+            self._lines.append(f"  store {piece_type} {piece}, ptr {target}, align 16, !nontemporal !{{i32 1}}")
+        self._lines.append(f"  br label %{label}.done")
+        self._start_block(f"{label}.plain")
+        self._lines += [f"  store {typed(value)}, ptr {pointer}, align {size}", f"  br label %{label}.done"]
+        self._start_block(f"{label}.done")
+
+    def _scatter(self, node: Node) -> None:
+        _, _, value, mask = node.operands
+        symbol = f"llvm.masked.scatter.{type_suffix(value.dtype, value.lanes)}.v{value.lanes}p0"
+        pointers, alignment = self._pointers(node, value.dtype), ("i32", str(size_in_bytes(value.dtype)))
+        self._lines.append(
+            "  " + self._values.call("void", symbol, _argument(value), pointers, alignment, _argument(mask))
+        )
+
+    def _prefetch(self, node: Node) -> None:
+        for_reading, into_nearest_cache, as_data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        pointer = ("ptr", self._at(node, "uint8", node.argument))
+        call = self._values.call("void", "llvm.prefetch.p0", pointer, for_reading, into_nearest_cache, as_data)
+        self._lines.append("  " + call)
+
+    def _fence(self, node: Node) -> None:
+        is_x86 = self._target.architecture == "x86_64"
+        self._lines.append("  " + (self._values.call("void", "llvm.x86.sse.sfence") if is_x86 else "fence release"))
+
+
+def _argument(node: Node) -> tuple[str, str]:
+    return type_text(node.dtype, node.lanes), name(node)

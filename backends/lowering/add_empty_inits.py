@@ -1,0 +1,76 @@
+"""An empty reduce domain runs the init once for each spatial point: add that beside each loop that may be empty."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+from loopwright.backends.lowering.nodes import Program
+from loopwright.ir.conditions import compare, negate
+from loopwright.ir.expr import Binary, Expr, Var
+from loopwright.ir.index import to_index
+from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, sequence
+from loopwright.ir.visit import conjunction, conjuncts, free_variables, map_children, own_expressions
+
+
+def add_empty_inits(program: Program) -> Program:
+    def visit(stmt: Stmt) -> Stmt:
+        new = map_children(stmt, visit)
+        if isinstance(stmt, For) and _may_be_empty(stmt.extent) and (nests := list(_nests(stmt.body, (stmt,)))):
+            return If(_is_empty(stmt.extent), sequence(nests), new)
+        return new
+
+    return program.changed(visit(program.body))
+
+
+def _may_be_empty(extent: Expr) -> bool:
+    count = to_index(extent)
+    return not count.is_constant or count.constant <= 0
+
+
+def _is_empty(extent: Expr) -> Expr:
+    return compare("<=", to_index(extent), 0)
+
+
+def _nests(stmt: Stmt, path: tuple[Stmt, ...]) -> Iterator[Stmt]:
+    if isinstance(stmt, Block):
+        if stmt.init is not None and (nest := _find_nest(stmt, stmt.init, path)) is not None:
+            yield nest
+    elif isinstance(stmt, If):
+        for branch, condition in zip(stmt.children, (stmt.condition, negate(stmt.condition)), strict=False):
+            yield from _nests(branch, (*path, If(condition, branch)))
+    else:
+        for child in stmt.children:
+            yield from _nests(child, path if isinstance(stmt, Seq) else (*path, stmt))
+
+
+def _find_nest(block: Block, init: Stmt, path: tuple[Stmt, ...]) -> Stmt | None:
+    """The init under those statements of `path` that choose a spatial point. The first of `path` is the empty loop."""
+    reduced = [axis for axis in block.iters if axis.kind is IterKind.REDUCE]
+    empty = [_is_empty(axis.extent) for axis in reduced if _may_be_empty(axis.extent)]
+    bindings = tuple(
+        axis.start if axis in reduced else binding for axis, binding in zip(block.iters, block.bindings, strict=True)
+    )
+    spatial = free_variables(*(value for axis, value in zip(block.iters, bindings, strict=True) if axis not in reduced))
+    missing: set[Var] = set()
+    for stmt in path:
+        if isinstance(stmt, (For, Let)) and (
+            (isinstance(stmt, For) and stmt.var not in spatial) or missing & free_variables(*own_expressions(stmt))
+        ):
+            missing.add(stmt.var)
+    assert isinstance(path[0], For)
+    if not empty or path[0].var not in missing or missing & free_variables(*bindings, *empty):
+        return None
+
+    def known_part(condition: Expr) -> Expr:
+        return conjunction(part for part in conjuncts(condition) if not missing & free_variables(part))
+
+    is_empty = functools.reduce(lambda a, b: Binary("or", a, b, "bool"), empty)
+    predicate = conjunction([is_empty, known_part(block.predicate)])
+    nest: Stmt = Block(block.name, block.iters, bindings, init, predicate, allocations=block.allocations)
+    for stmt in reversed(path):
+        if isinstance(stmt, If):
+            nest = If(known_part(stmt.condition), nest)
+        elif isinstance(stmt, (For, Let)) and stmt.var not in missing:
+            nest = stmt.with_children((nest,))
+    return nest

@@ -1,0 +1,54 @@
+"""Rough costs, in simple instructions, from which the passes judge what is worth its compile time."""
+
+from __future__ import annotations
+
+from loopwright.ir.expr import MATH_FUNCTIONS, Call, Const, Expr, Var
+from loopwright.ir.index import Index, Opaque, to_index
+from loopwright.ir.ranges import Ranges
+from loopwright.ir.stmt import For, Stmt, Store
+from loopwright.ir.visit import own_expressions
+
+#: A nest of less work than this ends within tens of microseconds, however it is compiled.
+HOT_WORK = 2**18
+#: The extent assumed for a loop whose extent has no small bound.
+UNKNOWN_EXTENT = 1024
+
+_MATH_COST = 20
+_CHEAP_MATH = frozenset({"sqrt", "floor", "ceil", "trunc", "round"})
+
+
+def largest_extent(loop: For) -> int:
+    extent = to_index(loop.extent)
+    return Ranges().bounds(extent)[1] if extent.terms else extent.constant
+
+
+def likely_extent(loop: For) -> int:
+    extent = to_index(loop.extent)
+    return max(min(largest_extent(loop), UNKNOWN_EXTENT) if extent.terms else extent.constant, 1)
+
+
+def expression_cost(expr: Expr) -> int:
+    if isinstance(expr, Index):
+        return sum(expression_cost(leaf.expr) for leaf in expr.leaves if isinstance(leaf, Opaque))
+    if isinstance(expr, (Var, Const)):
+        return 0
+    is_math = isinstance(expr, Call) and expr.op in MATH_FUNCTIONS and expr.op not in _CHEAP_MATH
+    return (_MATH_COST if is_math else 1) + sum(map(expression_cost, expr.operands))
+
+
+def own_cost(stmt: Stmt) -> int:
+    """The cost of running `stmt` once, without its children."""
+    cost: int | None = stmt.memo.get("lowering.cost")
+    if cost is None:
+        cost = stmt.memo["lowering.cost"] = sum(map(expression_cost, own_expressions(stmt))) + isinstance(stmt, Store)
+    return cost
+
+
+def work(stmt: Stmt) -> int:
+    """The cost of running `stmt` with scalars."""
+    total: int | None = stmt.memo.get("lowering.work")
+    if total is None:
+        inner = sum(map(work, stmt.children))
+        total = inner * likely_extent(stmt) if isinstance(stmt, For) else inner + own_cost(stmt)
+        stmt.memo["lowering.work"] = total
+    return total

@@ -1,0 +1,141 @@
+"""The nodes that exist only while a program is lowered, and the program that the passes hand on."""
+
+from __future__ import annotations
+
+import attrs
+
+from loopwright.ir.expr import Buffer, Const, Expr, Var
+from loopwright.ir.stmt import For, If, PrimFunc, Seq, Stmt, Store
+
+#: Loop annotations.
+MAX_STEP = "pragma_auto_unroll_max_step"
+UNROLL_EXPLICIT = "pragma_unroll_explicit"
+PREFETCH = "prefetch"
+#: Block annotations.
+DIM_ALIGN = "buffer_dim_align"
+NONTEMPORAL = "nontemporal"
+#: Marks a loop that was asked to be vectorized, and carries nothing but reductions.
+CARRIES_REDUCTION = "lowering.carries_reduction"
+
+NOTHING = Seq(())
+
+
+@attrs.frozen
+class VectorUnit:
+    """All that lowering asks of a target."""
+
+    vector_bytes: int
+    registers: int
+    #: The narrowest element, in bytes, that one instruction loads or stores under a mask. None if there is none.
+    masked_bytes: int | None
+
+
+@attrs.frozen
+class Program:
+    """`func` on its way down. `notes` are the requests that a pass could not honour."""
+
+    func: PrimFunc
+    unit: VectorUnit
+    params: tuple[Buffer | Var, ...]
+    body: Stmt
+    notes: tuple[str, ...] = ()
+
+    def changed(self, body: Stmt, notes: list[str] | None = None) -> Program:
+        return Program(self.func, self.unit, self.params, body, tuple(dict.fromkeys((*self.notes, *(notes or ())))))
+
+
+@attrs.frozen(eq=False)
+class FlatBuffer(Buffer):
+    """A buffer whose last subscript counts elements. Any before it select rows, at symbolic `strides`.
+
+    Rows never overlap. In a dense buffer, all that lies between two elements belongs to it too.
+    """
+
+    is_dense: bool = True
+    is_streamed: bool = False
+
+
+@attrs.frozen(cache_hash=True)
+class Failure(Expr):
+    """Evaluating this ends the call with a KernelError."""
+
+    message: str
+    dtype: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class Abort(Stmt):
+    """End the call with a KernelError."""
+
+    message: str
+
+
+@attrs.frozen(eq=False, repr=False)
+class Allocate(Stmt):
+    """Run `body` with storage for `buffer`, of the given `shape`. Its contents are unspecified."""
+
+    buffer: Buffer
+    body: Stmt
+    shape: tuple[Expr, ...]
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return Allocate(self.buffer, children[0], self.shape)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Accumulate(Stmt):
+    """Combine `term` into an element by `op`, in any order. It takes effect when the enclosing vector loop ends."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    op: str
+    term: Expr
+    #: Whether the vector loop may run without reaching this, so that the element may not exist.
+    is_conditional: bool
+
+
+@attrs.frozen
+class VectorPlan:
+    """Run `lanes` iterations at once, a multiple of the `native` width of a register."""
+
+    lanes: int
+    native: int
+    is_masked: bool
+    is_unrolled: bool
+    #: The instructions that the body takes for each register.
+    size: int
+
+
+@attrs.frozen(eq=False, repr=False)
+class VectorLoop(For):
+    """A loop whose iterations run in the lanes of vectors. The loops inside it have the same bounds in every lane."""
+
+    plan: VectorPlan = attrs.field(kw_only=True)
+
+    def with_body(self, body: Stmt) -> For:
+        return attrs.evolve(self, body=body)
+
+
+def written_buffers(stmt: Stmt) -> dict[Buffer, None]:
+    """The buffers that `stmt` may write, as an ordered set."""
+    found: dict[Buffer, None] | None = stmt.memo.get("lowering.written")
+    if found is None:
+        found = stmt.memo["lowering.written"] = {stmt.buffer: None} if isinstance(stmt, (Store, Accumulate)) else {}
+        for child in stmt.children:
+            found.update(written_buffers(child))
+    return found
+
+
+def is_nothing(stmt: Stmt | None) -> bool:
+    return stmt is None or (isinstance(stmt, Seq) and not stmt.stmts)
+
+
+def guarded(condition: Expr, then: Stmt, otherwise: Stmt | None = None) -> Stmt:
+    """An `If`, where one is needed."""
+    if isinstance(condition, Const):
+        return then if condition.value else otherwise or NOTHING
+    return If(condition, then, None if is_nothing(otherwise) else otherwise)

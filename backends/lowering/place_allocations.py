@@ -1,0 +1,108 @@
+"""Move each temporary to its home loop, shrink it to what one iteration of that touches, and zero it if need be."""
+
+from __future__ import annotations
+
+import attrs
+
+from loopwright.backends.lowering.nodes import NOTHING, Allocate, Program
+from loopwright.backends.lowering.rewrite_accesses import rewrite_own_accesses
+from loopwright.ir.analysis.accesses import Access, Accesses, collect_accesses
+from loopwright.ir.analysis.boxes import bounding_box
+from loopwright.ir.analysis.liveness import find_home
+from loopwright.ir.expr import Buffer, Expr, Load, Var
+from loopwright.ir.index import Index, constant, of_atom, to_index
+from loopwright.ir.operators import const
+from loopwright.ir.stmt import Block, For, PrimFunc, Stmt, Store, sequence
+from loopwright.ir.visit import map_children, walk
+
+
+@attrs.frozen
+class _Placement:
+    """At the top of `loop`, or with None where the block had it. `box` is a start and an extent for each axis."""
+
+    loop: Var | None
+    box: list[tuple[Index, Index]] | None
+    needs_zeroing: bool
+
+
+def place_allocations(program: Program) -> Program:
+    stmts = list(walk(program.body))
+    buffers = dict.fromkeys(stmt.buffer for stmt in stmts if isinstance(stmt, Allocate))
+    if not buffers:
+        return program
+    loops = {stmt.var for stmt in stmts if isinstance(stmt, For)}
+    accesses = collect_accesses(program.func)
+    placements = {buffer: _place(program.func, accesses, buffer, loops) for buffer in buffers if accesses.of(buffer)}
+    return program.changed(_Mover(placements).statement(program.body))
+
+
+def _place(func: PrimFunc, accesses: Accesses, buffer: Buffer, loops: set[Var]) -> _Placement:
+    home, uses = find_home(func, buffer), accesses.of(buffer)
+    site = uses[0].site
+    owners = [stmt for stmt in site.path if isinstance(stmt, Block) and buffer in stmt.allocations]
+    floor = len(accesses.blocks[owners[0]].site.loops) if owners else 0
+    inner = [loop.var for loop in site.loops[floor : home.depth] if loop.var in loops]
+    box = None
+    # The analyses know a shape that uses iterators, and an init that runs on its own, only roughly.
+    if all(to_index(size).variables <= accesses.entry.limits.keys() for size in buffer.shape) and not any(
+        _may_run_alone(use, accesses) for use in uses
+    ):
+        box = bounding_box(uses, home.depth)
+        if any(
+            not (start.variables | extent.variables) <= loops | accesses.entry.limits.keys() for start, extent in box
+        ):
+            box = None
+    return _Placement(inner[-1] if inner else None, box, home.needs_zeroing)
+
+
+def _may_run_alone(use: Access, accesses: Accesses) -> bool:
+    if not use.in_init or use.block is None or use.site.pinned:
+        return False
+    return any(extent.terms or extent.constant <= 0 for extent in accesses.blocks[use.block].reduce_extents)
+
+
+class _Mover:
+    def __init__(self, placements: dict[Buffer, _Placement]) -> None:
+        self._placements = placements
+        self._shapes: dict[Buffer, tuple[Expr, ...]] = {}
+        self._in_scope: set[Buffer] = set()
+
+    def statement(self, old: Stmt) -> Stmt:
+        stmt = rewrite_own_accesses(old, self._access) or NOTHING
+        if isinstance(stmt, Allocate):
+            placement = self._placements.get(stmt.buffer)
+            self._shapes[stmt.buffer] = stmt.shape
+            return self._allocate([stmt.buffer] if placement and placement.loop is None else [], stmt.body)
+        if isinstance(stmt, For):
+            here = [buffer for buffer, placement in self._placements.items() if placement.loop is stmt.var]
+            return stmt.with_body(self._allocate([buffer for buffer in here if buffer in self._shapes], stmt.body))
+        return map_children(stmt, self.statement)
+
+    def _allocate(self, buffers: list[Buffer], body: Stmt) -> Stmt:
+        self._in_scope.update(buffers)
+        body = self.statement(body)
+        self._in_scope.difference_update(buffers)
+        for buffer in reversed(buffers):
+            placement = self._placements[buffer]
+            shape = self._shapes[buffer] if placement.box is None else tuple(extent for _, extent in placement.box)
+            body = Allocate(buffer, sequence([_zero(buffer, shape), body]) if placement.needs_zeroing else body, shape)
+        return body
+
+    def _access(self, load: Load) -> Expr:
+        if (placement := self._placements.get(load.buffer)) is None:
+            return load
+        if load.buffer not in self._in_scope:  # Only the init of an empty reduction gets here, and nothing reads it.
+            return const(0, load.dtype)
+        if placement.box is None:
+            return load
+        pairs = zip(load.indices, placement.box, strict=True)
+        return Load(load.buffer, tuple([to_index(index) - start for index, (start, _) in pairs]))
+
+
+def _zero(buffer: Buffer, shape: tuple[Expr, ...]) -> Stmt:
+    counters = [None if to_index(extent) == 1 else Var("zero", "int64") for extent in shape]
+    indices = tuple(constant(0) if var is None else of_atom(var) for var in counters)
+    nest: Stmt = Store(buffer, indices, const(0, buffer.dtype))
+    for var, extent in zip(reversed(counters), reversed(shape), strict=True):
+        nest = nest if var is None else For(var, extent, nest)
+    return nest

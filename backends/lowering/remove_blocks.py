@@ -1,0 +1,153 @@
+"""Replace blocks by plain statements, and drop the loops of one iteration.
+
+Afterwards every subscript and extent is a simplified `Index`, and every loop carries the unroll pragmas in force.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loopwright.backends.lowering.nodes import (
+    MAX_STEP,
+    NOTHING,
+    PREFETCH,
+    UNROLL_EXPLICIT,
+    Allocate,
+    Program,
+    guarded,
+    is_nothing,
+)
+from loopwright.ir.conditions import compare, negate
+from loopwright.ir.expr import LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
+from loopwright.ir.index import Index, Opaque, of_atom, opaque, to_index
+from loopwright.ir.ranges import Ranges
+from loopwright.ir.stmt import Annotations, Block, For, If, IterKind, Let, Seq, Stmt, Store, sequence
+from loopwright.ir.visit import as_data, conjunction, is_index_comparison, map_operands
+
+
+def remove_blocks(program: Program) -> Program:
+    remover = _Remover()
+    return program.changed(remover.statement(program.body, Ranges.of(program.func), {}), remover.notes)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int) and 0 <= value < 2**31
+
+
+class _Remover:
+    def __init__(self) -> None:
+        self.values: dict[Var, Index] = {}
+        self.notes: list[str] = []
+
+    def index(self, expr: Expr, ranges: Ranges) -> Index:
+        if type(expr) is Var and expr in self.values:
+            return self.values[expr]
+
+        def replace(leaf: Var | Opaque) -> Index | None:
+            return self.values.get(leaf) if isinstance(leaf, Var) else opaque(self.data(leaf.expr, ranges))
+
+        index = to_index(expr).map_leaves(replace)
+        return index if all(type(atom) is Var for atom in index.terms) else ranges.simplify(index)
+
+    def data(self, expr: Expr, ranges: Ranges) -> Expr:
+        match expr:
+            case Load():
+                return Load(expr.buffer, tuple([self.index(index, ranges) for index in expr.indices]))
+            case Var():
+                return as_data(self.values[expr], expr.dtype) if expr in self.values else expr
+            case Const():
+                return expr
+            case Index():
+                return as_data(self.index(expr, ranges), expr.dtype)
+            case Cast(value=Index() as index):
+                return Cast(expr.dtype, self.index(index, ranges))
+            case Binary() if is_index_comparison(expr):
+                sides = self.index(expr.a, ranges), self.index(expr.b, ranges)
+                comparison = Binary(expr.op, *sides, "bool")
+                return comparison if any(side.has_data for side in sides) else ranges.simplify_condition(comparison)
+        new = map_operands(expr, lambda operand: self.data(operand, ranges))
+        if isinstance(new, Select) and new.lazy and isinstance(new.condition, Const):
+            return Cast(new.dtype, new.if_true if new.condition.value else new.if_false)
+        if isinstance(new, Call) and new.op == "not":
+            return negate(new.args[0])
+        return _fold_logic(new) if isinstance(new, Binary) and new.op in LOGICAL else new
+
+    def statement(self, stmt: Stmt, ranges: Ranges, pragmas: Annotations) -> Stmt:
+        match stmt:
+            case Store():
+                indices = tuple([self.index(index, ranges) for index in stmt.indices])
+                return Store(stmt.buffer, indices, self.data(stmt.value, ranges))
+            case For():
+                return self._loop(stmt, ranges, pragmas)
+            case Block():
+                return self._block(stmt, ranges, pragmas)
+            case If():
+                return self._branch(stmt, ranges, pragmas)
+            case Let():
+                value = self.data(stmt.value, ranges)
+                if is_index(stmt.var) and not (index := ranges.simplify(opaque(value))).has_data:
+                    self.values[stmt.var] = index
+                    return self.statement(stmt.body, ranges, pragmas)
+                self.values.pop(stmt.var, None)
+                return Let(stmt.var, value, self.statement(stmt.body, ranges, pragmas))
+            case Seq():
+                return sequence([self.statement(child, ranges, pragmas) for child in stmt.stmts])
+            case _:
+                raise AssertionError(f"cannot lower a {type(stmt).__name__}")
+
+    def _branch(self, stmt: If, ranges: Ranges, pragmas: Annotations) -> Stmt:
+        condition = self.data(stmt.condition, ranges)
+        then = self.statement(stmt.then, ranges.assuming(condition), pragmas)
+        otherwise = stmt.otherwise and self.statement(stmt.otherwise, ranges.assuming(negate(condition)), pragmas)
+        return guarded(condition, then, otherwise)
+
+    def _loop(self, loop: For, ranges: Ranges, pragmas: Annotations) -> Stmt:
+        start, extent = self.index(loop.start, ranges), self.index(loop.extent, ranges)
+        annotations = {**pragmas, **self._usable_annotations(loop)}
+        pragmas = {key: annotations[key] for key in (MAX_STEP, UNROLL_EXPLICIT) if key in annotations}
+        if ranges.bounds(extent)[1] <= 0:
+            return NOTHING
+        if extent == 1 and not start.has_data:
+            self.values[loop.var] = start
+            return self.statement(loop.body, ranges, pragmas)
+        self.values.pop(loop.var, None)
+        body = self.statement(loop.body, ranges.with_loop(loop.var, start, extent), pragmas)
+        return body if is_nothing(body) else For(loop.var, extent, body, loop.kind, start, loop.thread, annotations)
+
+    def _usable_annotations(self, loop: For) -> dict[str, Any]:
+        annotations = dict(loop.annotations)
+        for key in (MAX_STEP, UNROLL_EXPLICIT, PREFETCH):
+            value = annotations.get(key, 0)
+            counts = value.values() if key == PREFETCH and isinstance(value, dict) else (value,)
+            if not all(map(_is_count, counts)):
+                self.notes.append(f"annotation {key} on loop {loop.var.name} is ignored: {value!r} is not a count")
+                del annotations[key]
+        return annotations
+
+    def _block(self, block: Block, ranges: Ranges, pragmas: Annotations) -> Stmt:
+        predicate = self.data(block.predicate, ranges)
+        inside = ranges.assuming(predicate)
+        lets = []
+        for axis, binding in zip(block.iters, block.bindings, strict=True):
+            value = self.index(binding, ranges)
+            if value.has_data:  # The body may change what the binding loads.
+                lets.append((Var(axis.var.name, "int64"), Cast("int64", value)))
+                value = of_atom(lets[-1][0])
+            self.values[axis.var] = value
+        body = self.statement(block.body, inside, pragmas)
+        if block.init is not None:
+            reduced = [axis for axis in block.iters if axis.kind is IterKind.REDUCE]
+            is_first = conjunction(compare("==", of_atom(axis.var), to_index(axis.start)) for axis in reduced)
+            body = sequence([self._branch(If(is_first, block.init), inside, pragmas), body])
+        for buffer in reversed(block.allocations):
+            body = Allocate(buffer, body, tuple(self.index(extent, ranges) for extent in buffer.shape))
+        for var, data in reversed(lets):
+            body = Let(var, data, body)
+        return guarded(predicate, body)
+
+
+def _fold_logic(expr: Binary) -> Expr:
+    neutral = expr.op == "and"
+    if isinstance(expr.a, Const):
+        return expr.b if bool(expr.a.value) == neutral else expr.a
+    return expr.a if isinstance(expr.b, Const) and bool(expr.b.value) == neutral else expr
