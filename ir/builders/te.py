@@ -138,10 +138,9 @@ def compute(
         reduction, values = None, tuple(operators.as_expr(unwrap(item)) for item in results)
     labels = [name] if len(values) == 1 else [f"{name}.v{position}" for position in range(len(values))]
     outputs = tuple(TensorBuffer(label, extents, value.dtype) for label, value in zip(labels, values, strict=True))
-    shared = None if reduction is None else Stage(name, axes, outputs, reduction)
-    for output, value in zip(outputs, values, strict=True):
-        block_name = name if len(outputs) == 1 else output.name.replace(".", "_")
-        output.stages.append(shared or Stage(block_name, axes, (output,), value))
+    stage = Stage(name, axes, outputs, reduction or values)
+    for output in outputs:
+        output.stages.append(stage)
     return Tensor(outputs[0]) if len(outputs) == 1 else tuple(map(Tensor, outputs))
 
 

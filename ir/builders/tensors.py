@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import attrs
@@ -69,15 +69,15 @@ class Reduced(Value):
 
 @attrs.frozen(eq=False)
 class Stage:
-    """One block: at each value of `axes`, `outputs` get `body`."""
+    """One loop nest: at each value of `axes`, `outputs` get `body`."""
 
     name: str
     axes: tuple[Var, ...]
     outputs: tuple[TensorBuffer, ...]
-    body: Expr | Reduction
+    body: tuple[Expr, ...] | Reduction
 
     def inputs(self) -> list[TensorBuffer]:
-        exprs = [self.body] if isinstance(self.body, Expr) else [*self.body.updates, *self.body.identities]
+        exprs = [*self.body] if isinstance(self.body, tuple) else [*self.body.updates, *self.body.identities]
         if isinstance(self.body, Reduction):
             exprs += [limit for axis in self.body.axes for limit in (axis.start, axis.extent)]
         return [load.buffer for load in loads_in(*exprs) if isinstance(load.buffer, TensorBuffer)]
@@ -111,11 +111,7 @@ def assemble(arguments: Sequence[TensorBuffer | Var], name: str) -> PrimFunc:
     taken: set[str] = {"root"}
     nests = []
     for stage in stages:
-        block_name, suffix = stage.name, 0
-        while block_name in taken:
-            block_name = f"{stage.name}_{(suffix := suffix + 1)}"
-        taken.add(block_name)
-        nests.append(_loop_nest(stage, block_name, buffers))
+        nests.append(_Nest(stage, buffers).build(taken))
         _check_variables(nests[-1], stage.name, known)
     temporaries = tuple(buffers[buffer] for buffer in outputs if buffer not in arguments)
     root = Block("root", (), (), sequence(nests), allocations=temporaries)
@@ -136,49 +132,62 @@ def _check_variables(nest: Stmt, stage: str, known: set[Var]) -> None:
             defined.update(axis.var for axis in stmt.iters)
 
 
-def _loop_nest(stage: Stage, name: str, buffers: dict[Buffer, Buffer]) -> Stmt:
-    domains = [
-        (var, ZERO, extent, IterKind.SPATIAL) for var, extent in zip(stage.axes, stage.outputs[0].shape, strict=True)
-    ]
-    reduce_axes = stage.body.axes if isinstance(stage.body, Reduction) else ()
-    axes: list[tuple[Var, Expr, Expr, IterKind]] = [*domains]
-    axes += [(axis.var, axis.start, axis.extent, IterKind.REDUCE) for axis in reduce_axes]
-    loop_vars: dict[Expr, Expr] = {var: Var(var.name, var.dtype) for var, *_ in axes}
-    iter_vars: dict[Expr, Expr] = {var: Var(f"v_{var.name}", var.dtype) for var, *_ in axes}
+def _fresh_name(name: str, taken: set[str]) -> str:
+    fresh, suffix = name, 0
+    while fresh in taken:
+        fresh = f"{name}_{(suffix := suffix + 1)}"
+    taken.add(fresh)
+    return fresh
 
-    def renamed(expr: Expr, values: dict[Expr, Expr]) -> Expr:
+
+class _Nest:
+    """The loops of a stage, with its blocks in them."""
+
+    def __init__(self, stage: Stage, buffers: dict[Buffer, Buffer]) -> None:
+        self._stage, self._buffers = stage, buffers
+        self._axes = [BlockIter(var, extent) for var, extent in zip(stage.axes, stage.outputs[0].shape, strict=True)]
+        if isinstance(stage.body, Reduction):
+            self._axes += [BlockIter(axis.var, axis.extent, IterKind.REDUCE, axis.start) for axis in stage.body.axes]
+        self._loops = {axis.var: Var(axis.var.name, axis.var.dtype) for axis in self._axes}
+
+    def build(self, taken: set[str]) -> Stmt:
+        stage = self._stage
+        if isinstance(stage.body, Reduction):
+            nest: Stmt = self._block(_fresh_name(stage.name, taken), stage.outputs, stage.body)
+        else:
+            names = [stage.name] if len(stage.body) == 1 else [out.name.replace(".", "_") for out in stage.outputs]
+            parts = zip(names, stage.outputs, stage.body, strict=True)
+            nest = sequence(self._block(_fresh_name(name, taken), (output,), value) for name, output, value in parts)
+        for axis in reversed(self._axes):
+            start, extent = self._domain(axis)
+            nest = For(self._loops[axis.var], extent, nest, start=start)
+        return nest
+
+    def _domain(self, axis: BlockIter) -> tuple[Expr, Expr]:
+        return self._renamed(axis.start, self._loops), self._renamed(axis.extent, self._loops)
+
+    def _renamed(self, expr: Expr, values: Mapping[Var, Expr]) -> Expr:
         def rename(node: Expr) -> Expr:
             if isinstance(node, Load):
-                return Load(buffers[node.buffer], node.indices)
+                return Load(self._buffers[node.buffer], node.indices)
             return values.get(node, node) if isinstance(node, Var) else node
 
         return rewrite_expr(expr, rename)
 
-    point = tuple(iter_vars[var] for var in stage.axes)
-    targets = [Load(buffers[output], point) for output in stage.outputs]
-    if isinstance(stage.body, Reduction):
-        iter_vars.update(zip(stage.body.accumulators, targets, strict=True))
-        init = _assign(targets, [renamed(value, iter_vars) for value in stage.body.identities], in_parallel=False)
-        body = _assign(targets, [renamed(value, iter_vars) for value in stage.body.updates], in_parallel=True)
-    else:
-        init, body = None, _assign(targets, [renamed(stage.body, iter_vars)], in_parallel=False)
-    loops = [
-        (_var(loop_vars[var]), renamed(start, loop_vars), renamed(extent, loop_vars)) for var, start, extent, _ in axes
-    ]
-    iters = tuple(
-        BlockIter(_var(iter_vars[var]), extent, kind, start)
-        for (var, _, _, kind), (_, start, extent) in zip(axes, loops, strict=True)
-    )
-    bindings: tuple[Expr, ...] = tuple(var for var, _, _ in loops)
-    nest: Stmt = Block(name, iters or (BlockIter(Var("vi"), ONE),), bindings or (ZERO,), body, init=init)
-    for var, start, extent in reversed(loops):
-        nest = For(var, extent, nest, start=start)
-    return nest
-
-
-def _var(expr: Expr) -> Var:
-    assert isinstance(expr, Var)
-    return expr
+    def _block(self, name: str, outputs: Sequence[Buffer], body: Expr | Reduction) -> Block:
+        own = {var: Var(f"v_{var.name}", var.dtype) for var in self._loops}
+        targets = [Load(self._buffers[output], tuple(own[var] for var in self._stage.axes)) for output in outputs]
+        if isinstance(body, Reduction):
+            values: dict[Var, Expr] = {**own, **dict(zip(body.accumulators, targets, strict=True))}
+            init = _assign(targets, [self._renamed(value, values) for value in body.identities], in_parallel=False)
+            update = _assign(targets, [self._renamed(value, values) for value in body.updates], in_parallel=True)
+        else:
+            init, update = None, _assign(targets, [self._renamed(body, own)], in_parallel=False)
+        if not own:
+            return Block(name, (BlockIter(Var("vi"), ONE),), (ZERO,), update)
+        domains = [(axis, *self._domain(axis)) for axis in self._axes]
+        iters = tuple(BlockIter(own[axis.var], extent, axis.kind, start) for axis, start, extent in domains)
+        return Block(name, iters, tuple(self._loops.values()), update, init=init)
 
 
 def _assign(targets: list[Load], values: list[Expr], in_parallel: bool) -> Stmt:

@@ -54,19 +54,30 @@ def print_stmt(stmt: Stmt) -> str:
 
 def print_function(func: PrimFunc) -> str:
     """The text of a function."""
-    return "\n".join(["# from tvm.script import tirx as T", "", *_Printer(0).function(func, func.name)])
+    printer = _Printer(0)
+    lines = printer.function(func, func.name)
+    return "\n".join([*_preamble([printer]), *lines])
 
 
 def print_module(module: IRModule) -> str:
     """The text of a module."""
-    header = "# from tvm.script import ir as I\n# from tvm.script import tirx as T\n\n@I.ir_module\nclass Module:\n"
-    functions = ["\n".join(_Printer(1).function(func, name)) for name, func in module.functions.items()]
-    return header + "\n\n".join(functions)
+    printers = {name: _Printer(1) for name in module}
+    functions = "\n\n".join("\n".join(printer.function(module[name], name)) for name, printer in printers.items())
+    preamble = _preamble(list(printers.values()))
+    return "\n".join(["# from tvm.script import ir as I", *preamble, "@I.ir_module", "class Module:", functions])
+
+
+def _preamble(printers: list[_Printer]) -> list[str]:
+    names = dict.fromkeys(name for printer in printers for name in printer.wide_sizes.values())
+    imports = [*(["# from typing import TypeVar"] if names else []), "# from tvm.script import tirx as T"]
+    return [*imports, "", *(f'{name} = TypeVar("{name}")' for name in names)]
 
 
 class _Printer:
     def __init__(self, indent: int) -> None:
         self.lines: list[str] = []
+        #: The int64 sizes, which are declared above the function, with their identifiers.
+        self.wide_sizes: dict[Expr, str] = {}
         self._indent = indent
         self._names = Names()
         self._loop_domains: dict[Var, _Domain] = {}
@@ -97,12 +108,14 @@ class _Printer:
         sizes = dict.fromkeys(part for part in parts if isinstance(part, Var) and part not in func.params)
         for item in (*func.params, *sizes):
             self._names.define(item)
+        self.wide_sizes = {size: self._names[size] for size in sizes if size.dtype == "int64"}
         self._line("@T.prim_func(s_tir=True)")
         with self._under(f"def {identifier(name)}({', '.join(map(self._parameter, func.params))}):"):
             if func.attributes:
                 self._line(f"T.func_attr({format_data(func.attributes)})")
             for size in sizes:
-                self._line(f"{self._names[size]} = T.{size.dtype}()")
+                if size not in self.wide_sizes:
+                    self._line(f"{self._names[size]} = T.{size.dtype}()")
             root = func.body
             if root.annotations or (isinstance(root.body, Block) and is_root_like(root.body)):
                 self._block(root, is_root=True)
@@ -124,7 +137,8 @@ class _Printer:
             trees = [plain(expr) for expr in exprs]
             texts = [format_tree(tree, self._names) for tree in trees]
             if is_parameter:  # Sizes are declared further down, so a signature quotes them.
-                texts = [t if isinstance(tree, Const) else format_data(t) for tree, t in zip(trees, texts, strict=True)]
+                is_known = [isinstance(tree, Const) or tree in self.wide_sizes for tree in trees]
+                texts = [text if known else format_data(text) for known, text in zip(is_known, texts, strict=True)]
             return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
 
         parts = [sizes(buffer.shape)]
