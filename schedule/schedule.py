@@ -1,7 +1,19 @@
 """`Schedule`: the base methods, and one line for each primitive."""
 
 from loopwright.schedule.base import ScheduleBase
-from loopwright.schedule.primitives import sampling
+from loopwright.schedule.primitives import annotate as annotations
+from loopwright.schedule.primitives import (
+    cache,
+    compute_location,
+    decompose,
+    getters,
+    inline,
+    loop_kinds,
+    loops,
+    sampling,
+)
+from loopwright.schedule.primitives import compute_at as moves
+from loopwright.schedule.primitives import rfactor as factoring
 
 
 class Schedule(ScheduleBase):
@@ -15,3 +27,30 @@ class Schedule(ScheduleBase):
     sample_perfect_tile = sampling.sample_perfect_tile
     sample_partitioned_tile = sampling.sample_partitioned_tile
     enter_postproc = sampling.enter_postproc
+    get_block = getters.get_sblock
+    get_sblock = getters.get_sblock
+    get_loops = getters.get_loops
+    get_child_blocks = getters.get_child_blocks
+    get_producers = getters.get_producers
+    get_consumers = getters.get_consumers
+    get_output_blocks = getters.get_output_blocks
+    sample_compute_location = compute_location.sample_compute_location
+    split = loops.split
+    fuse = loops.fuse
+    reorder = loops.reorder
+    parallel = loop_kinds.parallel
+    vectorize = loop_kinds.vectorize
+    unroll = loop_kinds.unroll
+    bind = loop_kinds.bind
+    cache_read = cache.cache_read
+    cache_write = cache.cache_write
+    compute_at = moves.compute_at
+    reverse_compute_at = moves.reverse_compute_at
+    compute_inline = inline.compute_inline
+    reverse_compute_inline = inline.reverse_compute_inline
+    decompose_reduction = decompose.decompose_reduction
+    rfactor = factoring.rfactor
+    annotate = annotations.annotate
+    unannotate = annotations.unannotate
+    storage_align = annotations.storage_align
+    set_scope = annotations.set_scope

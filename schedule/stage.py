@@ -52,6 +52,12 @@ class Stage:
             )
         return regions[index].buffer
 
+    def owns(self, buffer: Buffer) -> bool:
+        """Whether `accesses` holds every use of `buffer`: the scope allocates it, and has no init that could touch it."""
+        if self.root.init is not None and Accesses(self.root.init, self.accesses.entry).of(buffer):
+            return False
+        return buffer in self.root.allocations
+
     def loop_in_scope(self, sref: SRef[For]) -> For:
         """The loop of `sref`, which must lie in the same scope as the block."""
         loop = self.state.stmt(sref)

@@ -47,5 +47,5 @@ def _find_pinned_site(placed: BlockSite) -> Site | None:
         site,
         loops=tuple(Loop(x.stmt, x.var, x.start, constant(1)) if x.var in first else x for x in site.loops),
         constraints=(*constraints, *at_first, *(start - of_atom(var) for var, start in first.items())),
-        pinned=site.pinned | first.keys(),
+        pinned=site.pinned.union(first),
     )

@@ -1,0 +1,119 @@
+"""Whether loads see the same values after a block moves, or is inlined, within a stretch of its scope.
+
+A load keeps its value if, before and after, it sees what the element holds at the end of the stretch, or if it sees
+what the element held at the start. Stores outside the stretch come wholly before or wholly after, and do not count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from loopwright.ir.analysis.accesses import Access, Accesses
+from loopwright.ir.analysis.cover import is_covered
+from loopwright.ir.analysis.dependence import Conflict, distinct, find_use_after, is_never_after
+from loopwright.ir.analysis.profile import profile_of
+from loopwright.ir.analysis.sites import Site, shared_depth
+from loopwright.ir.expr import Buffer
+from loopwright.ir.stmt import Block, Stmt
+from loopwright.schedule.instances import folds_properly, stays_in_domain, uses_its_surroundings
+from loopwright.schedule.refusals import DataflowError
+
+
+class Stretch:
+    """The accesses of a scope, without the top-level statements that lie `outside` a change."""
+
+    def __init__(self, accesses: Accesses, outside: frozenset[Stmt]) -> None:
+        self.accesses = accesses
+        self.outside = outside
+        self._is_settled: dict[Buffer, Block | None] = {}
+
+    @staticmethod
+    def between(accesses: Accesses, sites: Iterable[Site]) -> Stretch:
+        """From the first top-level statement that holds one of `sites` to the last."""
+        positions = [accesses.top_of(site) for site in sites]
+        inside = range(min(positions), max(positions) + 1)
+        return Stretch(
+            accesses, frozenset(top for top, position in accesses.position.items() if position not in inside)
+        )
+
+    def after(self, accesses: Accesses) -> Stretch:
+        """The same stretch of the changed scope."""
+        return Stretch(accesses, self.outside)
+
+    def uses(self, buffer: Buffer, is_write: bool) -> list[Access]:
+        inside = (use for use in self.accesses.of(buffer) if use.site.path[0] not in self.outside)
+        return distinct(use for use in inside if use.is_write == is_write)
+
+    def find_later_write(self, read: Access) -> Conflict | None:
+        """Why `read` may not see final values."""
+        doubtful = [w for w in self.uses(read.buffer, True) if not is_never_after(self.accesses, w, read)]
+        if not doubtful or self._sees_recomputed_value(read):
+            return None
+        return next(filter(None, (find_use_after(self.accesses, read, write) for write in doubtful)), None)
+
+    def sees_initial_value(self, read: Access) -> bool:
+        return not any(find_use_after(self.accesses, write, read) for write in self.uses(read.buffer, True))
+
+    def _sees_recomputed_value(self, read: Access) -> bool:
+        """A later store does no harm if it stores what the load has already seen, as in overlapping tiles."""
+        if (writer := self._find_sole_function(read.buffer)) is None or read.is_under(writer):
+            return False
+        placed = self.accesses.blocks[writer]
+        if placed.reduce_offsets and shared_depth(placed.site, read.site) > placed.reduce_depth:
+            return False
+        return bool(is_covered(self.accesses, read, writes=self.uses(read.buffer, True)))
+
+    def _find_sole_function(self, buffer: Buffer) -> Block | None:
+        """The one block that writes `buffer`, if it gives an element the same value each time that it computes it."""
+        if buffer not in self._is_settled:
+            self._is_settled[buffer] = None  # A cycle settles nothing.
+            writers = {scope_child(write) for write in self.uses(buffer, True)}
+            if len(writers) == 1 and (block := writers.pop()) is not None and self._is_function(block):
+                self._is_settled[buffer] = block
+        return self._is_settled[buffer]
+
+    def _is_function(self, block: Block) -> bool:
+        placed, profile = self.accesses.blocks[block], profile_of(block, self.accesses.entry)
+        if uses_its_surroundings(placed) or not (
+            profile.is_repeatable and stays_in_domain(placed) and folds_properly(placed)
+        ):
+            return False
+        reads = distinct(use for use in self.accesses.under(block) if not use.is_write)
+        if any(scope_child(write) is not block for buffer in profile.outputs for write in self.uses(buffer, True)):
+            return False
+        return all(
+            is_covered(self.accesses, read, placed.reduce_depth)
+            if read.buffer in profile.outputs
+            else not self.find_later_write(read)
+            for read in reads
+            if read.buffer in profile.uses
+        )
+
+
+def scope_child(use: Access) -> Block | None:
+    """The block directly in the scope that holds `use`."""
+    return next((stmt for stmt in use.site.path if isinstance(stmt, Block)), None)
+
+
+def is_by(block: Block) -> Callable[[Access], bool]:
+    """Tells the accesses of a block, in any version of the program."""
+    return lambda use: (child := scope_child(use)) is not None and child.identity is block.identity
+
+
+def describe(use: Access) -> str:
+    child = scope_child(use)
+    return f'block "{child.name}"' if child else "a statement outside any block"
+
+
+def check_same_values(
+    old: Stretch, new: Stretch, buffers: Iterable[Buffer], is_affected: Callable[[Access], bool], way_out: str
+) -> None:
+    """Refuse unless the affected loads of each buffer see final values in both versions, or initial ones in both."""
+    for buffer in buffers:
+        if not old.uses(buffer, True):
+            continue
+        reads = [(side, read) for side in (new, old) for read in side.uses(buffer, False) if is_affected(read)]
+        conflict = next(filter(None, (side.find_later_write(read) for side, read in reads)), None)
+        if conflict and not all(side.sees_initial_value(read) for side, read in reads):
+            cause = f"{describe(conflict.first)} might read other values of {buffer.name} than it does now"
+            raise DataflowError(f"{cause}: {conflict} later", way_out)

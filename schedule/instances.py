@@ -1,0 +1,149 @@
+"""Which instances of a block run, how often and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopwright.ir.analysis import exact
+from loopwright.ir.analysis.boxes import find_exact_box
+from loopwright.ir.analysis.cover import is_inside
+from loopwright.ir.analysis.hull import varies
+from loopwright.ir.analysis.init_site import find_init_site
+from loopwright.ir.analysis.reductions import find_reduction
+from loopwright.ir.analysis.sites import BlockSite, Site
+from loopwright.ir.analysis.tiling import is_one_to_one
+from loopwright.ir.expr import Var
+from loopwright.ir.index import Index, constant
+from loopwright.ir.rename import defined_variables, variables_used_inside
+from loopwright.ir.stmt import IterKind
+from loopwright.ir.visit import loads_in, own_expressions
+
+
+def uses_its_surroundings(placed: BlockSite) -> bool:
+    """Whether the block uses a loop or let variable around it other than through its iterators, or data to bind them."""
+    around = {var for stmt in placed.site.path[:-1] for var in defined_variables(stmt)}
+    has_data = any(value.has_data for value in placed.values) or loads_in(*own_expressions(placed.block))
+    return bool(has_data) or not around.isdisjoint(variables_used_inside(placed.block))
+
+
+def domain_constraints(placed: BlockSite, point: Sequence[Index]) -> list[Index]:
+    """What must be at least 0 for `point` to lie in the block's declared domain."""
+    rows = zip(point, placed.starts, placed.extents, strict=True)
+    return [bound for value, start, extent in rows for bound in (value - start, start + extent - 1 - value)]
+
+
+def stays_in_domain(placed: BlockSite) -> bool:
+    ranges = placed.site.ranges
+    for constraint in domain_constraints(placed, placed.values):
+        if not ranges.is_nonnegative(constraint) and not _is_empty(placed.site, -constraint - 1):
+            return False
+    return True
+
+
+def _is_empty(site: Site, constraint: Index) -> bool:
+    narrowed = Site(site.entry, site.loops, (*site.constraints, constraint), site.guards)
+    try:
+        return exact.is_subset((narrowed, ()), [])
+    except exact.UndecidedError:
+        return False
+
+
+def runs_each_once(placed: BlockSite, depth: int = 0) -> bool:
+    """Whether no instance runs twice within one iteration of the outermost `depth` loops."""
+    site = placed.site
+    if is_one_to_one(site, placed.values, site.variables[:depth]):
+        return True
+    later = exact.within(depth, exact.lexicographic(range(depth, len(site.loops))))
+    try:
+        return exact.find_meeting((site, placed.values), (site, placed.values), later) is None
+    except exact.UndecidedError:
+        return False
+
+
+def is_among(inner: Site, point: Sequence[Index], outer: Site, values: Sequence[Index]) -> bool:
+    """Whether every value of `point` at one site is a value of `values` at the other."""
+    if is_inside(inner, point, outer, values, ()):
+        return True
+    try:
+        return exact.is_subset((inner, point), [(outer, values, exact.within(0))])
+    except exact.UndecidedError:
+        return False
+
+
+def runs_same_instances(old: BlockSite, new: BlockSite) -> bool:
+    pairs = [((old.site, old.values), (new.site, new.values))]
+    may_be_empty = not all(old.site.entry.is_nonnegative(extent - 1) for extent in old.reduce_extents)
+    if old.block.init is not None and may_be_empty:
+        before, after = find_init_site(old), find_init_site(new)
+        if not before.pinned or not after.pinned:
+            return False
+        pairs.append(((before, tuple(old.spatial_values)), (after, tuple(new.spatial_values))))
+    return all(is_among(*a, *b) and is_among(*b, *a) for a, b in pairs)
+
+
+def folds_properly(placed: BlockSite) -> bool:
+    """Whether each spatial point that runs gets its terms once each, the init's first, in an order that keeps the result.
+
+    A point may be computed several times over, if each time is whole.
+    """
+    if not placed.reduce_offsets:
+        return True
+    depth = placed.reduce_depth
+    if not runs_each_once(placed, depth):
+        return False
+    if not is_one_to_one(placed.site, placed.values, ()) and not has_whole_folds(placed) and not runs_each_once(placed):
+        return False
+    if find_reduction(placed.block) is None:
+        return _ascends(placed)
+    return placed.block.init is None or bool(find_init_site(placed).pinned) or _starts_with_init(placed)
+
+
+def has_whole_folds(placed: BlockSite) -> bool:
+    """Whether one iteration of the loops outside the reduction runs the whole reduce domain of each point that it runs."""
+    site = placed.site
+    fixed = site.variables[: placed.reduce_depth]
+    box = find_exact_box(site, placed.values, fixed)
+    if box is None or box.couplings or site.guards:
+        return False
+    ranges = site.outer_ranges(fixed)
+    for axis, it in enumerate(placed.block.iters):
+        first, last = placed.starts[axis], placed.starts[axis] + placed.extents[axis] - 1
+        gaps = [first - low for low in box.lows[axis]] + [high - last for high in box.highs[axis]]
+        if it.kind is IterKind.REDUCE and not all(map(ranges.is_nonnegative, gaps)):
+            return False
+    return True
+
+
+def _ascends(placed: BlockSite) -> bool:
+    """Whether the reduce iterators advance as they would in plain nested loops."""
+    site = placed.site
+    position = constant(0)
+    for offset, extent in zip(placed.reduce_offsets, placed.reduce_extents, strict=True):
+        position = position * extent + offset
+    position = site.ranges.simplify(position)
+    loops = site.loops_in([position])
+    if (
+        len(loops) == 1
+        and position.terms.get(loops[0].var, 0) > 0
+        and not varies(position.without(loops[0].var), site.variables)
+    ):
+        return True
+    return _never_descends(placed, position)
+
+
+def _starts_with_init(placed: BlockSite) -> bool:
+    return _never_descends(placed, sum(placed.reduce_offsets, start=constant(0)), to_zero=True)
+
+
+def _never_descends(placed: BlockSite, position: Index, to_zero: bool = False) -> bool:
+    """Whether, for one spatial point, no instance comes after one with a higher `position` (only 0, with `to_zero`)."""
+    site, depth = placed.site, placed.reduce_depth
+    bound = Var("bound", "int64")
+    limit = constant(0) if to_zero else Index({bound: 1})
+    early = Site(site.entry, site.loops, (*site.constraints, position - limit - 1), site.guards)
+    late = Site(site.entry, site.loops, (*site.constraints, limit - position), site.guards)
+    order = exact.within(depth, exact.lexicographic(range(depth, len(site.loops))))
+    try:
+        return exact.find_meeting((early, placed.spatial_values), (late, placed.spatial_values), order) is None
+    except exact.UndecidedError:
+        return False

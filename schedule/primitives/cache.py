@@ -1,0 +1,174 @@
+"""Giving a block a copy of a buffer to read, or a cache to write.
+
+Each copy is right by where it is put: no store to the original falls between a copy and the loads that rely on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopwright.ir.analysis.accesses import Access
+from loopwright.ir.analysis.boxes import ExactBox, Span, bound_accesses, find_exact_box
+from loopwright.ir.analysis.cover import is_covered, is_inside
+from loopwright.ir.analysis.dependence import distinct
+from loopwright.ir.analysis.sites import shared_depth
+from loopwright.ir.expr import Buffer
+from loopwright.ir.index import to_index
+from loopwright.schedule.copies import Level, find_block, in_scope, redirect
+from loopwright.schedule.core import ScheduleCore
+from loopwright.schedule.dataflow import describe, is_by, scope_child
+from loopwright.schedule.errors import BadArgumentError
+from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.refusals import DataflowError
+from loopwright.schedule.stage import Stage
+
+Blocks = Sequence[BlockRV | str] | None
+
+
+def _reads_of(sch: ScheduleCore, stage: Stage, buffer: Buffer, blocks: Sequence[BlockRV | str]) -> list[Access]:
+    chosen = [sch.state.stmt(sch.block_sref(block)) for block in blocks]
+    reads = [read for read in stage.accesses.reads(buffer) if scope_child(read) in chosen]
+    if idle := next((block for block in chosen if not any(read.is_under(block) for read in reads)), None):
+        cause = f'block "{idle.name}" does not read {buffer.name} in the scope of {stage}'
+        raise BadArgumentError(cause, "list only its readers in consumer_blocks")
+    return reads
+
+
+@primitive("CacheRead", inputs=("block", "consumer_blocks"), attrs=("read_buffer_index", "storage_scope"))
+def cache_read(
+    sch: ScheduleCore, block: BlockRV | str, read_buffer_index: int, storage_scope: str, consumer_blocks: Blocks = None
+) -> BlockRV:
+    """Copy a buffer that `block` reads to a new one, `<buffer>_<scope>`, and return the block that copies.
+
+    Every reader in the scope then reads the copy, or only `consumer_blocks` if they are given.
+
+    Before:                        After sch.cache_read("y", 0, "local"):
+        for i in range(6):             for ax0 in range(6):
+            y[i] = 2 * x[i]                x_local[ax0] = x[ax0]
+                                       for i in range(6):
+                                           y[i] = 2 * x_local[i]
+    """
+    stage = Stage(sch.state, sch.block_sref(block))
+    buffer = stage.buffer(read_buffer_index, is_write=False)
+    cache, writes = in_scope(buffer, storage_scope), stage.accesses.writes(buffer)
+    writers = {scope_child(write) for write in writes}
+    reads = _reads_of(sch, stage, buffer, consumer_blocks or [block])
+    if updater := next((read for read in reads if scope_child(read) in writers), None):
+        raise DataflowError(f"{describe(updater)} also writes {buffer.name}", "use cache_write or cache_inplace for it")
+    if not consumer_blocks:
+        reads = [read for read in stage.accesses.reads(buffer) if scope_child(read) not in writers]
+    level, position, region = _find_mirror(stage, reads, writes) or _find_snapshot(stage, reads, writes)
+    copy = level.copy(buffer, cache, cache.name, region)
+    level.commit(position, copy, redirect(reads, buffer, cache), [cache])
+    return sch.new_block(stage.sref_of(find_block(copy)))
+
+
+def _find_mirror(
+    stage: Stage, reads: list[Access], writes: list[Access]
+) -> tuple[Level, int, list[Span | None]] | None:
+    """A copy that follows all writers within their loops and takes what they wrote, so that the two buffers stay equal."""
+    if not writes:
+        return None
+    level = Level.around(stage, [reads[0].site, *(write.site for write in writes)])
+    position = level.positions(reads)[0]
+    if max(level.positions(writes)) >= position:
+        return None
+    if not stage.owns(reads[0].buffer) and not all(is_covered(stage.accesses, read) for read in distinct(reads)):
+        return None
+    return level, position, bound_accesses(writes, level.site.variables)
+
+
+def _find_snapshot(stage: Stage, reads: list[Access], writes: list[Access]) -> tuple[Level, int, list[Span | None]]:
+    """A copy of what the readers need, made before the first of them, with no writer up to the last."""
+    buffer = reads[0].buffer
+    if not writes and stage.state.scope_root(stage.scope) is None:
+        return Level(stage, None), 0, [None] * len(buffer.shape)
+    for level in (Level(stage, None), Level.around(stage, [read.site for read in reads])):
+        first, *_, last = level.positions(reads) * 2
+        if not any(first <= position <= last for position in level.positions(writes)):
+            return level, first if writes else 0, bound_accesses(reads, level.site.variables)
+    cause = f"{describe(writes[-1])} writes {buffer.name} between the loads that would use the copy"
+    raise DataflowError(cause, "name the readers on one side of it in consumer_blocks")
+
+
+@primitive("CacheWrite", inputs=("block", "consumer_blocks"), attrs=("write_buffer_index", "storage_scope"))
+def cache_write(
+    sch: ScheduleCore, block: BlockRV | str, write_buffer_index: int, storage_scope: str, consumer_blocks: Blocks = None
+) -> BlockRV:
+    """Make `block` write a new buffer, `<buffer>_<scope>`, and return a block that copies it to the original.
+
+    `consumer_blocks` read the new buffer too.
+
+    Before:                        After sch.cache_write("y", 0, "local"):
+        for i in range(6):             for i in range(6):
+            y[i] = 2 * x[i]                y_local[i] = 2 * x[i]
+                                       for ax0 in range(6):
+                                           y[ax0] = y_local[ax0]
+    """
+    stage = Stage(sch.state, sch.block_sref(block))
+    buffer = stage.buffer(write_buffer_index, is_write=True)
+    cache, is_own = in_scope(buffer, storage_scope), is_by(stage.block)
+    uses = stage.accesses.of(buffer)
+    chosen = _reads_of(sch, stage, buffer, consumer_blocks or ())
+    moved = [use for use in uses if is_own(use) or use in chosen]
+    others = [use for use in uses if use not in moved]
+    writes = [use for use in moved if use.is_write]
+    if not writes:
+        raise BadArgumentError(f"{stage} lists {buffer.name} as written, but never writes it", "choose another buffer")
+    level = Level.of(stage, stage.site, max((shared_depth(stage.site, use.site) for use in others), default=0))
+    own = level.positions(writes)[0]
+    position = min((each for each in level.positions(others) if each >= own), default=level.end)
+    box = _find_written_box(level, writes)
+    if sch.state.enable_check:
+        _check_cache_is_complete(stage, level, moved, others, box)
+        if position == own:
+            raise DataflowError(
+                f"another use of {buffer.name} shares a condition with {stage}", "cache a block outside it"
+            )
+    copy = level.copy(cache, buffer, cache.name, bound_accesses(writes, level.site.variables), box)
+    level.commit(position, copy, redirect(moved, buffer, cache), [cache])
+    return sch.new_block(stage.sref_of(find_block(copy)))
+
+
+def _find_written_box(level: Level, writes: list[Access]) -> ExactBox | None:
+    """Exactly the elements that one iteration of the level writes."""
+    fixed = level.site.variables
+    for write in writes:
+        is_exact = write.site.guards == level.site.guards and not write.site.pinned.intersection(fixed)
+        box = find_exact_box(write.site, write.indices, fixed) if is_exact else None
+        if box and all(w is write or is_inside(w.site, w.indices, write.site, write.indices, fixed) for w in writes):
+            return box
+    return None
+
+
+def _check_cache_is_complete(
+    stage: Stage, level: Level, moved: list[Access], others: list[Access], box: ExactBox | None
+) -> None:
+    """Refuse if the cache is read where the block did not write it, or if the copy would spoil the original."""
+    accesses, buffer = stage.accesses, moved[0].buffer
+    writes = [use for use in moved if use.is_write]
+    rival = next((use for use in others if use.is_write), None)
+    if stage.owns(buffer) and rival is None:
+        return  # Both buffers start as zeros, and only this block changes either.
+    for read in distinct(use for use in moved if not use.is_write):
+        if rival is not None and not read.is_under(stage.block):
+            raise DataflowError(f"{describe(rival)} also writes {buffer.name}", "leave consumer_blocks out")
+        if not is_covered(accesses, read, len(level.site.loops) if rival else 0, writes):
+            cause = f"{describe(read)} reads elements of {buffer.name} that {stage} did not write, and the cache would lack them"
+            raise DataflowError(cause, "cache the block before decomposing it, or use cache_inplace")
+    if box is not None:
+        return
+    # The copy also takes elements that are written later. That is harmless if nobody looks at them before then.
+    whole = _find_written_box(Level(stage, None), writes)
+    ends_whole = rival is None and whole is not None and _is_whole_buffer(stage, buffer, whole)
+    if ends_whole and all(is_covered(accesses, read) for read in distinct(others)):
+        return
+    cause = f"the elements of {buffer.name} that {stage} writes do not form a box, so the copy would overwrite others"
+    raise DataflowError(cause, "cache a block that writes a whole region")
+
+
+def _is_whole_buffer(stage: Stage, buffer: Buffer, box: ExactBox) -> bool:
+    corners = [[to_index(size) * side - side for size in buffer.shape] for side in (0, 1)]
+    ranges = stage.accesses.entry.given(to_index(size) - 1 for size in buffer.shape)
+    return not box.couplings and all(ranges.is_nonnegative(c) for corner in corners for c in box.constraints_on(corner))

@@ -1,0 +1,83 @@
+"""Sampling where a producer is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from loopwright.ir.errors import ScheduleError
+from loopwright.ir.stmt import For, IterKind
+from loopwright.ir.visit import free_variables
+from loopwright.schedule.core import ScheduleCore
+from loopwright.schedule.handles import BlockRV, LoopRV
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.primitives.compute_at import move_producer
+from loopwright.schedule.primitives.inline import inline_producer
+from loopwright.schedule.sref import SRef
+from loopwright.schedule.stage import Stage
+
+INLINE, IN_PLACE = -2, -1
+
+
+@primitive("SampleComputeLocation", inputs=("block",), pure=True)
+def sample_compute_location(sch: ScheduleCore, block: BlockRV | str, decision: int | None = None) -> LoopRV:
+    """Draw a place for `compute_at` to put `block`, among those that it would accept.
+
+    The decision is -2 to inline the block, -1 to leave it, or the number of a loop around its first consumer.
+    """
+    stage = Stage(sch.state, sch.block_sref(block))
+    loops = _consumer_loops(stage)
+
+    def is_valid(location: int) -> bool:
+        if location == INLINE:
+            return _is_accepted(stage, inline_producer)
+        return location == IN_PLACE or (
+            location in loops and _is_accepted(stage, lambda trial: move_producer(trial, loops[location], True, -1))
+        )
+
+    if decision is None:
+        untried = [INLINE, IN_PLACE, *loops]
+        while not is_valid(decision := sch.random.choice(untried)):
+            untried.remove(decision)
+    elif not is_valid(decision):
+        nearest = next(
+            (location for location in reversed(loops) if location < decision and is_valid(location)), IN_PLACE
+        )
+        decision = sch.misfit(f"{stage} cannot be computed at location {decision}", nearest)
+    sch.record_decision(decision)
+    return sch.pseudo_loop(decision) if decision < 0 else sch.new_loop(loops[decision])
+
+
+def _is_accepted(stage: Stage, step: Callable[[Stage], None]) -> bool:
+    trial = stage.state.copy()
+    trial.debug_mask, trial.enable_check = 0, True
+    try:
+        step(Stage(trial, stage.sref))
+    except ScheduleError:
+        return False
+    return True
+
+
+def _consumer_loops(stage: Stage) -> dict[int, SRef[For]]:
+    """The first consumer's loops that are worth a try, by their number.
+
+    Left out: loops of one iteration, reduction loops with no spatial loop below, and everything from the first spatial
+    loop below a reduction loop.
+    """
+    consumers = stage.state.get_block_scope(stage.scope).consumers(stage.block)
+    if not consumers:
+        return {}
+    rows = list(zip(consumers[0].iters, consumers[0].bindings, strict=True))
+    reducing = free_variables(*(binding for it, binding in rows if it.kind is IterKind.REDUCE))
+    spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE)) - reducing
+    loops = stage.state.loops_around(stage.sref_of(consumers[0]))
+    found, is_below_reduction = {}, False
+    for number, loop in enumerate(loops):
+        if loop.var in spatial and is_below_reduction:
+            break
+        if loop.var in reducing:
+            is_below_reduction = True
+            if not any(inner.var in spatial for inner in loops[number:]):
+                break
+        if loop.extent != 1:
+            found[number] = stage.sref_of(loop)
+    return found

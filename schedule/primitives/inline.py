@@ -1,0 +1,261 @@
+"""Inlining a producer into its consumers, or a consumer into its producer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from loopwright.ir.analysis.boxes import find_exact_box
+from loopwright.ir.analysis.cover import is_covered
+from loopwright.ir.analysis.dependence import distinct
+from loopwright.ir.analysis.profile import profile_of
+from loopwright.ir.analysis.reductions import find_stored_values
+from loopwright.ir.conditions import as_condition, tighten
+from loopwright.ir.expr import Buffer, Expr, Load, Var
+from loopwright.ir.index import Index, to_index
+from loopwright.ir.rename import defined_variables
+from loopwright.ir.stmt import Block, IterKind, Stmt
+from loopwright.ir.visit import (
+    conjunction,
+    free_variables,
+    loads_in,
+    map_own_expressions,
+    own_expressions,
+    rewrite_expr,
+    rewrite_stmt,
+    substitute,
+    substitute_stmt,
+    walk,
+    walk_expr,
+)
+from loopwright.schedule.core import ScheduleCore
+from loopwright.schedule.dataflow import Stretch, check_same_values, describe, is_by, scope_child
+from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.instances import runs_each_once, stays_in_domain, uses_its_surroundings
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.refusals import DataflowError, StructureError
+from loopwright.schedule.stage import Stage, edit
+
+#: The most nodes that inlining may put into one block.
+MAX_INLINED_NODES = 20_000
+
+
+def _check_elementwise(stage: Stage) -> None:
+    if stage.block.init is not None or any(it.kind is IterKind.REDUCE for it in stage.block.iters):
+        raise StructureError(f"{stage} is a reduction", "move it with compute_at or reverse_compute_at instead")
+    if uses_its_surroundings(stage.placed) or stage.block.allocations:
+        raise StructureError(f"{stage} depends on more than its iterators and its inputs", "leave it as it is")
+
+
+def _find_definition(stage: Stage) -> tuple[Load, Expr]:
+    """The element that a producer writes, and the value that it puts there."""
+    _check_elementwise(stage)
+    stored = find_stored_values(stage.block.body)
+    if stored is None or len(stored) != 1:
+        raise StructureError(f"the body of {stage} is not one store", "move it with compute_at instead")
+    ((target, value),) = stored.items()
+    buffer, is_own = target.buffer, is_by(stage.block)
+    if any(load.buffer is buffer for load in loads_in(value)):
+        raise DataflowError(f"{stage} reads {buffer.name}, which it also writes", "leave it as it is")
+    if not stage.owns(buffer):
+        raise DataflowError(
+            f"{stage} writes {buffer.name}, a result of its scope, which must be stored",
+            "inline in the other direction",
+        )
+    if other := next((use for use in stage.accesses.writes(buffer) if not is_own(use)), None):
+        raise DataflowError(f"{describe(other)} also writes {buffer.name}", "leave it as it is")
+    return target, value
+
+
+def _solve(stage: Stage, pattern: Sequence[Expr], needed: set[Var]) -> Callable[[Sequence[Expr]], dict[Var, Expr]]:
+    """A function from an element to the block's iterators at which the subscripts `pattern` name that element."""
+    iterators = {it.var for it in stage.block.iters}
+    axes: dict[Var, tuple[int, int, Index]] = {}
+    for axis, index in enumerate(map(to_index, pattern)):
+        for var in iterators.intersection(index.terms):  # type: ignore[arg-type]
+            if (
+                abs(scale := index.terms[var]) == 1
+                and not index.has_data
+                and not iterators & index.without(var).variables
+            ):
+                axes.setdefault(var, (axis, scale, index.without(var)))
+    units = {
+        it.var: it.start
+        for it in stage.block.iters
+        if it.var not in axes and it.extent == 1 and stays_in_domain(stage.placed)
+    }
+    if missing := (needed & iterators) - axes.keys() - units.keys():
+        cause = (
+            f"in {stage}, the subscripts [{', '.join(map(str, pattern))}] do not give the iterator {missing.pop().name}"
+        )
+        raise StructureError(cause, "move it with compute_at or reverse_compute_at instead")
+
+    def iterators_at(element: Sequence[Expr]) -> dict[Var, Expr]:
+        found = {var: ((to_index(element[axis]) - rest) * scale).compact() for var, (axis, scale, rest) in axes.items()}
+        return {**units, **found}
+
+    return iterators_at
+
+
+def _replace_loads(stmt: Stmt, buffer: Buffer, replace: Callable[[Load], Expr]) -> Stmt:
+    def on_expr(expr: Expr) -> Expr:
+        return replace(expr) if isinstance(expr, Load) and expr.buffer is buffer else expr
+
+    def on_stmt(node: Stmt) -> Stmt:
+        node = map_own_expressions(node, lambda expr: rewrite_expr(expr, on_expr))
+        return attrs.evolve(node, reads=None) if isinstance(node, Block) else node
+
+    new = rewrite_stmt(stmt, on_stmt)
+    if sum(1 for node in walk(new) for expr in own_expressions(node) for _ in walk_expr(expr)) > MAX_INLINED_NODES:
+        raise StructureError(
+            f"the inlined expression would have more than {MAX_INLINED_NODES} nodes", "use compute_at instead"
+        )
+    return new
+
+
+def _check_reads_are_produced(stage: Stage, buffer: Buffer, stretch: Stretch) -> None:
+    for read in distinct(stage.accesses.reads(buffer)):
+        if not is_covered(stage.accesses, read):
+            cause = f"{describe(read)} may read elements of {buffer.name} that {stage} has not written"
+            raise DataflowError(cause, "move the block with compute_at instead")
+        if conflict := stretch.find_later_write(read):
+            raise DataflowError(f"{buffer.name} changes after it is read: {conflict} later", "leave it as it is")
+
+
+def inline_producer(stage: Stage) -> None:
+    target, value = _find_definition(stage)
+    buffer, state = target.buffer, stage.state
+    iterators_at = _solve(stage, target.indices, free_variables(value))
+    reads = stage.accesses.reads(buffer)
+    consumers = [block for block in dict.fromkeys(map(scope_child, reads)) if block is not None]
+    if stray := next((read for read in reads if scope_child(read) is None), None):
+        raise StructureError(f"{describe(stray)} reads {buffer.name}", "put that statement in a block")
+    before = Stretch.between(stage.accesses, [stage.site, *(read.site for read in reads)])
+    if state.enable_check:
+        _check_reads_are_produced(stage, buffer, before)
+
+    def inline(load: Load) -> Expr:
+        return substitute(value, iterators_at(load.indices))
+
+    changes = [(stage.accesses.site_of(block).path, _replace_loads(block, buffer, inline)) for block in consumers]
+    stage.commit(edit(stage.root.body, [*changes, (stage.site.path, None)]), release=[buffer])
+    if state.enable_check:
+        tests = [is_by(block) for block in (stage.block, *consumers)]
+        inputs = dict.fromkeys(load.buffer for load in loads_in(value))
+        after = before.after(state.accesses(stage.scope))
+        check_same_values(
+            before, after, inputs, lambda use: any(test(use) for test in tests), "leave the block as it is"
+        )
+
+
+@primitive("ComputeInline", inputs=("block",))
+def compute_inline(sch: ScheduleCore, block: BlockRV | str) -> None:
+    """Replace every load of what `block` writes by the value that it stores. The block and its buffer disappear.
+
+    Before:                        After sch.compute_inline("t"):
+        for i in range(6):             for j in range(6):
+            t[i] = 2 * x[i]                y[j] = 2 * x[j] + 1
+        for j in range(6):
+            y[j] = t[j] + 1
+    """
+    inline_producer(Stage(sch.state, sch.block_sref(block)))
+
+
+@primitive("ReverseComputeInline", inputs=("block",))
+def reverse_compute_inline(sch: ScheduleCore, block: BlockRV | str) -> None:
+    """Fold `block` into its only producer, which keeps its name and loops, and now writes what `block` wrote.
+
+    Before:                        After sch.reverse_compute_inline("y"):
+        for i in range(6):             for i in range(6):
+            t[i] = 2 * x[i]                y[i] = 2 * x[i] + 1
+        for j in range(6):
+            y[j] = t[j] + 1
+    """
+    stage = Stage(sch.state, sch.block_sref(block))
+    _check_elementwise(stage)
+    producer, pattern = _find_only_producer(stage)
+    target, value = _find_definition(producer)
+    before = Stretch.between(stage.accesses, (producer.site, stage.site))
+    iterators = _solve(stage, pattern.indices, {it.var for it in stage.block.iters})(target.indices)
+    predicate = _merged_predicate(stage, producer, iterators, pattern, target)
+    body = _replace_loads(substitute_stmt(stage.block.body, iterators), target.buffer, lambda _: value)
+    merged = attrs.evolve(producer.block, body=body, predicate=predicate, reads=None, writes=None)
+    stage.commit(
+        edit(stage.root.body, [(producer.site.path, merged), (stage.site.path, None)]), release=[target.buffer]
+    )
+    if sch.state.enable_check:
+        _check_reads_are_produced(producer, target.buffer, before)
+        _check_merged(stage, producer, before)
+
+
+def _find_only_producer(stage: Stage) -> tuple[Stage, Load]:
+    """The last block whose output only this one reads, and the one element of it that an instance loads."""
+    is_own = is_by(stage.block)
+    loads = [load for stmt in walk(stage.block.body) for load in loads_in(*own_expressions(stmt))]
+    for block in reversed(stage.state.get_block_scope(stage.scope).blocks):
+        outputs = profile_of(block, stage.accesses.entry).outputs if block is not stage.block else []
+        if patterns := {load.buffer: load for load in loads if load.buffer in outputs}:
+            buffer, pattern = patterns.popitem()
+            if other := next((use for use in stage.accesses.reads(buffer) if not is_own(use)), None):
+                raise DataflowError(
+                    f"{describe(other)} also reads {buffer.name}", "use compute_inline on the producer instead"
+                )
+            if len({tuple(map(to_index, load.indices)) for load in loads if load.buffer is buffer}) > 1:
+                raise StructureError(
+                    f"{stage} reads several elements of {buffer.name}", "use compute_inline on the producer instead"
+                )
+            return Stage(stage.state, stage.sref_of(block)), pattern
+    raise StructureError(f"{stage} has no producer", "choose a block that reads another's output")
+
+
+def _merged_predicate(stage: Stage, producer: Stage, iterators: dict[Var, Expr], pattern: Load, target: Load) -> Expr:
+    """The producer's predicate, and that the element it makes is one that an instance of the consumer loads."""
+    box = None if stage.site.guards else find_exact_box(stage.site, stage.placed.values, ())
+    if box is None:
+        raise StructureError(f"the instances of {stage} do not form a box", "inline it before reshaping its loops")
+    if free_variables(*pattern.indices) & {var for stmt in walk(stage.block.body) for var in defined_variables(stmt)}:
+        raise StructureError(f"{stage} reads several elements of {target.buffer.name}", "use compute_inline instead")
+    point = {var: to_index(value) for var, value in iterators.items()}
+    constraints = box.constraints_on([point[it.var] for it in stage.block.iters])
+    for loaded, stored in zip(pattern.indices, target.indices, strict=True):
+        gap = to_index(loaded).substitute(point) - to_index(stored)
+        constraints += [gap, -gap]
+    bindings = {it.var: to_index(b) for it, b in zip(producer.block.iters, producer.block.bindings, strict=True)}
+    constraints = [tighten(constraint.substitute(bindings)) for constraint in constraints]
+    if any(constraint.has_data for constraint in constraints):
+        raise StructureError(f"the subscripts of {target.buffer.name} come from data", "leave the blocks as they are")
+    needed = [constraint for constraint in constraints if not producer.site.ranges.is_nonnegative(constraint)]
+    return conjunction([producer.block.predicate, *map(as_condition, needed)])
+
+
+def _check_merged(stage: Stage, producer: Stage, before: Stretch) -> None:
+    entry, way_out = stage.accesses.entry, "leave the blocks as they are"
+    consumer, merged = profile_of(stage.block, entry), Stage(stage.state, producer.sref)
+    produced = profile_of(producer.block, entry)
+    unguarded = attrs.evolve(stage.accesses.reads(produced.outputs[0])[0], site=stage.site)
+    if not is_covered(stage.accesses, unguarded):
+        raise DataflowError(f"{stage} has instances that read nothing from {producer}, and they would be lost", way_out)
+    if not (
+        consumer.is_independent
+        and produced.is_independent
+        and stays_in_domain(stage.placed)
+        and stays_in_domain(producer.placed)
+    ):
+        raise DataflowError(f"the instances of {stage} or of {producer} depend on each other", way_out)
+    if not consumer.is_repeatable and not (runs_each_once(stage.placed) and runs_each_once(producer.placed)):
+        raise DataflowError(
+            f"{stage} updates its output in place, and some instances would run a different number of times", way_out
+        )
+    is_consumer, is_producer = is_by(stage.block), is_by(producer.block)
+    for buffer in consumer.outputs:
+        if buffer in produced.inputs or not all(map(is_consumer, before.uses(buffer, True))):
+            raise DataflowError(f"{stage} would overtake another use of {buffer.name}", way_out)
+    after = before.after(merged.accesses)
+    inputs = [buffer for buffer in consumer.inputs if buffer not in produced.outputs]
+    check_same_values(before, after, inputs, lambda use: is_consumer(use) or is_producer(use), way_out)
+    check_same_values(
+        before, after, consumer.outputs, lambda use: not is_consumer(use) and not is_producer(use), way_out
+    )
+    if not runs_each_once(producer.placed):
+        check_same_values(before, after, produced.inputs, is_producer, way_out)
