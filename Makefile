@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LAYERS := ir trace schedule backends
+LAYERS := ir trace schedule backends tuning
 
 .PHONY: demo test lint typed corpus fuzz bench clean
 
@@ -33,3 +33,7 @@ typed: .venv/ready
 
 clean:
 	rm -rf .venv .venv-bench build dist *.egg-info
+
+.PHONY: docs
+docs: .venv/ready
+	$(BIN)/python docs/make_primitives.py

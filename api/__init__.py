@@ -17,6 +17,7 @@ from loopwright.ir.errors import (
 from loopwright.ir.interpreter import interpret
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.parser import parse
+from loopwright.jitted import JitFunction, jit
 from loopwright.replaying import MetaScheduleDatabase, replay
 from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV, ExprRV, LoopRV
@@ -36,6 +37,7 @@ __all__ = [
     "ExprRV",
     "I",
     "IRModule",
+    "JitFunction",
     "Kernel",
     "KernelError",
     "LoopRV",
@@ -53,6 +55,7 @@ __all__ = [
     "__version__",
     "build",
     "interpret",
+    "jit",
     "ops",
     "parse",
     "primitive",

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -70,10 +71,9 @@ def compiler_version() -> str:
     """A text that changes whenever the code that makes kernels does, in a release or in a checkout."""
     import llvmlite
 
-    import loopwright.ir
-
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for root in (Path(__file__).parent, Path(loopwright.ir.__file__).parent):
+    for layer in ("ir", "schedule", "backends", "tuning"):
+        root = Path(str(getattr(importlib.util.find_spec(f"loopwright.{layer}"), "origin", __file__))).parent
         for path in sorted([*root.rglob("*.py"), *root.rglob("*.ll")]):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 import numbers
@@ -16,7 +15,8 @@ import attrs
 from loopwright.backends.abi import BODY, Temporary
 from loopwright.backends.binary import Binary, compile_function
 from loopwright.backends.cache import compiler_version
-from loopwright.backends.runtime.signature import Param, Signature
+from loopwright.backends.runtime.loaded import Loaded
+from loopwright.backends.runtime.signature import Signature
 from loopwright.backends.runtime.staging import Staged, allocate, pack_results
 from loopwright.backends.target import Target, find_obstacle, host_target
 from loopwright.ir.errors import ArgumentError, KernelError
@@ -25,8 +25,6 @@ from loopwright.ir.stmt import PrimFunc
 
 if TYPE_CHECKING:
     from loopwright.backends.measure import Timing
-
-_Body = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
 class Kernel:
@@ -37,32 +35,21 @@ class Kernel:
     """
 
     def __init__(self, func: PrimFunc, target: Target, binary: Binary) -> None:
-        from loopwright.backends.runtime import entry, services
-
         #: The program that was built, and the CPU that it was built for.
         self.func, self.target = func, target
         self._binary, self._signature = binary, Signature.of(func)
-        self._obstacle = find_obstacle(target)
-        self._enter: entry.Entry = entry.decline
-        if self._obstacle is None:
-            self._library = services.load_code(binary.code, [BODY])
-            self._body = _Body(self._library.addresses[BODY])
-            self._enter = entry.make_entry(self._signature, self._library.addresses[BODY])
+        self._loaded = None if find_obstacle(target) else Loaded(binary, self._signature)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        status = -1 if named else self._enter(*arguments)
+        loaded = self._loaded
+        if loaded is None:
+            raise KernelError(f"{self._signature} cannot run here: {find_obstacle(self.target)}")
+        status = -1 if named else loaded.enter(*arguments)
         if not status:
             return None
         if status > 0:
-            raise self._failure(status)
-        return self._call_slowly(arguments, named)
-
-    def try_call(self, *arguments: Any) -> bool:
-        """Run if every argument is there and usable exactly as it is. Otherwise return False, having done nothing."""
-        status = self._enter(*arguments)
-        if status > 0:
-            raise self._failure(status)
-        return not status
+            raise loaded.failure(status)
+        return self._call_slowly(loaded, arguments, named)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -117,26 +104,16 @@ class Kernel:
         fingerprint = _fingerprint(self._signature)
         return _restore, (self.func.script(), self.func.name, self.target, fingerprint, self._binary.to_bytes())
 
-    def _failure(self, status: int) -> KernelError:
-        return KernelError(self._binary.generated.errors[status - 1])
-
-    def _call_slowly(self, positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
-        if self._obstacle is not None:
-            raise KernelError(f"{self._signature} cannot run here: {self._obstacle}")
+    def _call_slowly(self, loaded: Loaded, positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
         if not named and (shapes := self._fixed_outputs.get(len(positional))):
             results = [allocate(buffer, shape, None, is_zeroed=is_zeroed) for buffer, shape, is_zeroed in shapes]
-            if self.try_call(*positional, *results):
+            if loaded.try_call(*positional, *results):
                 return pack_results(results)
         arguments = self._signature.assign(positional, named)
-        if len(arguments) == len(self.func.params) and self.try_call(*arguments.values()):
+        if len(arguments) == len(self.func.params) and loaded.try_call(*arguments.values()):
             return None
-        return self._call_staged(arguments)
-
-    def _call_staged(self, arguments: Mapping[Param, Any]) -> Any:
         staged = Staged(self._signature, arguments)
-        slots = staged.slots()
-        if status := self._body((ctypes.c_uint64 * len(slots))(*slots)):
-            raise self._failure(status)
+        loaded.run(staged.slots())
         return staged.finish()
 
     @functools.cached_property
@@ -166,7 +143,7 @@ class ModuleKernel(Kernel):
         return self._kernels[name]
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute not in ("func", "target", "_binary", "_signature", "_enter", "_obstacle"):
+        if attribute not in ("func", "target", "_binary", "_signature", "_loaded"):
             raise AttributeError(attribute)
         choices = " or ".join(f"kernel[{name!r}]" for name in self._kernels)
         raise ArgumentError(f'the module has no function "main", so choose one: {choices}')

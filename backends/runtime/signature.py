@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -19,17 +19,24 @@ from loopwright.ir.visit import free_variables, size_variables, walk
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Param = Buffer | Var
+#: A buffer, one of its axes, and the extent that its argument has there.
+Extent = tuple[Buffer, int, int]
 
 
 @attrs.frozen(eq=False, slots=False)
 class Signature:
-    """The parameters of `func`. `outputs` are the buffers that it writes; `extents` the variables in shapes."""
+    """The parameters of `func`. `outputs` are the buffers that it writes; `extents` the variables in shapes.
+
+    A scalar in `pinned` must have that value. With `is_specialized`, sizes are compiled in, so no type limits them.
+    """
 
     func: PrimFunc
     params: tuple[Param, ...]
     sizes: tuple[Var, ...]
     outputs: frozenset[Buffer]
     extents: frozenset[Var]
+    pinned: Mapping[Var, int] = attrs.field(factory=dict)
+    is_specialized: bool = False
 
     @classmethod
     def of(cls, func: PrimFunc) -> Signature:
@@ -46,10 +53,17 @@ class Signature:
         return frozenset(buffer for buffer in self.outputs if is_fully_written(self.func, buffer))
 
     def limits(self, var: Var) -> tuple[int, int]:
-        low, high = integer_limits(var.dtype)
+        if var in self.pinned:
+            return self.pinned[var], self.pinned[var]
+        low, high = integer_limits("int64" if self.is_specialized and var in self.sizes else var.dtype)
         return 0 if var in self.extents else low, high
 
-    def assign(self, positional: Sequence[object], named: Mapping[str, object]) -> dict[Param, Any]:
+    def assign(
+        self,
+        positional: Sequence[object],
+        named: Mapping[str, object],
+        convert_input: Callable[[Buffer, object], object] | None = None,
+    ) -> dict[Param, Any]:
         """Each parameter's argument, as an array or a number of its type. Outputs that were left off are absent."""
         given = {self._find_param(name): value for name, value in named.items()}
         receivers = self._receivers([param for param in self.params if param not in given], len(positional))
@@ -59,31 +73,44 @@ class Signature:
             count = len(positional) + len(named)
             raise ArgumentError(f"{self} expected {self._count_text()}, but got {count}{detail}")
         given.update(zip(receivers, positional, strict=True))
-        return {
-            param: self._as_array(param, given[param])
-            if isinstance(param, Buffer)
-            else self._as_scalar(param, given[param])
-            for param in self.params
-            if param in given
-        }
+        arguments: dict[Param, Any] = {}
+        for param in filter(given.__contains__, self.params):
+            if isinstance(param, Var):
+                arguments[param] = self._as_scalar(param, given[param])
+            elif convert_input is None or param in self.outputs:
+                arguments[param] = self._as_array(param, given[param])
+            else:
+                arguments[param] = self._as_array(param, convert_input(param, given[param]))
+        return arguments
 
     def infer_sizes(self, arguments: Mapping[Param, Any]) -> dict[Var, int]:
         """The sizes that the scalars and the shapes give, checked against each other."""
-        known = {p: int(value) for p, value in arguments.items() if isinstance(p, Var) and not is_float(p.dtype)}
-        origins = {var: f"parameter {var.name}" for var in known}
-        pending = []
+        extents = []
         for param, array in arguments.items():
             if isinstance(param, Buffer):
                 if array.ndim != len(param.shape):
-                    expected = f"{len(param.shape)} dimensions, with shape {shape_text(param.shape)}"
-                    raise mismatch(param, expected, f"{array.ndim}, with shape {array.shape}")
-                pending += [(param, axis, extent) for axis, extent in enumerate(array.shape)]
-        while pending:
+                    raise wrong_rank(param, array)
+                extents += [(param, axis, extent) for axis, extent in enumerate(array.shape)]
+        return self.solve(arguments, extents)
+
+    def solve(
+        self, arguments: Mapping[Param, Any], extents: Sequence[Extent], hints: Sequence[Extent] = ()
+    ) -> dict[Var, int]:
+        """The sizes for which all `extents` hold. `hints` are used only for sizes that those leave open."""
+        known = {p: int(value) for p, value in arguments.items() if isinstance(p, Var) and not is_float(p.dtype)}
+        origins = {var: f"parameter {var.name}" for var in known}
+        pending = list(extents)
+        while True:
             unsolved = [entry for entry in pending if not self._solve(*entry, arguments, known, origins)]
             if len(unsolved) == len(pending):
-                raise _undetermined(unsolved[0][0], known)
+                lines = ((hint, find_line(hint[0].shape[hint[1]], known)) for hint in hints)
+                useful = [hint for hint, line in lines if line is not None and line.var is not None]
+                if not useful and unsolved:
+                    raise _undetermined(unsolved[0][0], known)
+                if not useful:
+                    return known
+                unsolved.append(useful[0])
             pending = unsolved
-        return known
 
     def shape_of(self, buffer: Buffer, known: Mapping[Var, int]) -> tuple[int, ...]:
         """The shape of an output that was left off."""
@@ -188,6 +215,11 @@ def as_array(buffer: Buffer, value: object) -> Array:
 
 def mismatch(param: Param, expected: str, got: str) -> ArgumentError:
     return ArgumentError(f"parameter {param.name}: expected {expected}, but got {got}")
+
+
+def wrong_rank(buffer: Buffer, array: Array) -> ArgumentError:
+    expected = f"{len(buffer.shape)} dimension{'s' * (len(buffer.shape) != 1)}, with shape {shape_text(buffer.shape)}"
+    return mismatch(buffer, expected, f"{array.ndim}, with shape {array.shape}")
 
 
 def shape_text(shape: Sequence[Expr]) -> str:

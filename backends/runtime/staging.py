@@ -45,7 +45,7 @@ class Staged:
 
     def slots(self) -> list[int]:
         """The body's slots, as `abi` lays them out."""
-        words = [_slot(param, self._ready[param]) for param in self._signature.params]
+        words = [encode_slot(param, self._ready[param]) for param in self._signature.params]
         return words + [self._sizes.get(var, 0) % 2**64 for var in self._signature.sizes]
 
     def finish(self) -> Any:
@@ -161,7 +161,8 @@ def _overlaps_itself(array: Array) -> bool:
     return any(np.shares_memory(corner[:1], corner[1:]) for corner in corners)
 
 
-def _slot(param: Param, value: Any) -> int:
+def encode_slot(param: Param, value: Any) -> int:
+    """An array's address, or a scalar's bits."""
     if not isinstance(param, Var):
         return int(value.ctypes.data)
     if not is_float(param.dtype):

@@ -1,0 +1,169 @@
+"""`jit`: a function that compiles itself for the shapes and strides of the arrays that it meets."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from loopwright.backends import cache
+from loopwright.backends.binary import Binary, compile_function
+from loopwright.backends.runtime import staging
+from loopwright.backends.runtime.loaded import Loaded
+from loopwright.backends.runtime.signature import Signature
+from loopwright.backends.target import host_target
+from loopwright.ir.errors import ArgumentError
+from loopwright.ir.expr import Buffer, Const, Var, integer
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.jit_arguments import Call, Layout, fixed_variables, number_as_array
+
+if TYPE_CHECKING:
+    from loopwright.schedule.schedule import Schedule
+    from loopwright.tuning.nests import Nest
+
+#: The kernels that one function keeps loaded. Older ones come back from the disk cache.
+MAX_VARIANTS = 256
+
+
+@attrs.frozen
+class _Shortcut:
+    """How to repeat a call: the kernel, and for each trailing output its buffer, shape, strides and need of zeros."""
+
+    loaded: Loaded
+    outputs: tuple[tuple[Buffer, tuple[int, ...], tuple[int, ...] | None, bool], ...]
+
+
+class JitFunction:
+    """What `jit` returns. It is called like a `Kernel`, and its inputs broadcast as in NumPy."""
+
+    def __init__(self, func: PrimFunc) -> None:
+        self.func = func
+        self._signature = attrs.evolve(Signature.of(func), is_specialized=True)
+        self._fixed = fixed_variables(self._signature)
+        self._variants: dict[Layout, Loaded] = {}
+        self._shortcuts: dict[object, _Shortcut] = {}
+        self._latest: Loaded | None = None
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if named:
+            return self._call_slowly(arguments, named, None)
+        latest = self._latest
+        if latest is not None and latest.try_call(*arguments):
+            return None
+        key = tuple([(value.shape, value.strides) if type(value) is np.ndarray else None for value in arguments])
+        if (shortcut := self._shortcuts.get(key)) is not None:
+            results = [staging.allocate(b, shape, s, is_zeroed=zeroed) for b, shape, s, zeroed in shortcut.outputs]
+            if shortcut.loaded.try_call(*arguments, *results):
+                self._latest = shortcut.loaded
+                return staging.pack_results(results)
+        return self._call_slowly(arguments, named, key)
+
+    def schedule(self, /, *arguments: Any, **named: Any) -> Schedule:
+        """The schedule that a call with these arguments runs, of the program as restated for their memory."""
+        return self._schedule(self._prepare(arguments, named).layout)
+
+    def __repr__(self) -> str:
+        return f"<jit {self._signature} with {len(self._variants)} kernel{'s' * (len(self._variants) != 1)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.func.script(), self.func.name)
+
+    @functools.cached_property
+    def _nest(self) -> Nest | None:
+        from loopwright.tuning.nests import find_nest
+
+        return find_nest(self.func)
+
+    def _prepare(self, positional: Sequence[object], named: Mapping[str, object]) -> Call:
+        return Call(self._signature, self._nest, self._signature.assign(positional, named, number_as_array))
+
+    def _call_slowly(self, positional: Sequence[object], named: Mapping[str, object], key: object) -> Any:
+        call, params = self._prepare(positional, named), self.func.params
+        loaded = self._variants.get(call.layout) or _remember(self._variants, call.layout, self._load(call.layout))
+        loaded.run([staging.encode_slot(param, call.ready[param]) for param in params])
+        is_trailing = tuple(call.allocated) == params[len(positional) :]
+        if key is not None and is_trailing and not call.has_copies and not call.layout.aliases:
+            outputs = [self._output_plan(buffer, call.ready[buffer]) for buffer in call.allocated]
+            _remember(self._shortcuts, key, _Shortcut(loaded, tuple(outputs)))
+            self._latest = loaded
+        return call.finish()
+
+    def _output_plan(self, buffer: Buffer, array: Any) -> tuple[Buffer, tuple[int, ...], tuple[int, ...] | None, bool]:
+        steps = None if array.flags.c_contiguous else tuple(step // array.itemsize for step in array.strides)
+        return buffer, array.shape, steps, buffer not in self._signature.overwritten
+
+    def _load(self, layout: Layout) -> Loaded:
+        target = host_target()
+
+        def make() -> bytes:
+            (func,) = self._schedule(layout).mod.functions.values()
+            # Fixed scalars keep their places, unused, so that the slots are the original parameters.
+            scheduled = iter(func.params)
+            params = [Var(p.name, p.dtype) if p in self._fixed else next(scheduled) for p in self.func.params]
+            return compile_function(attrs.evolve(func, params=tuple(params)), target).to_bytes()
+
+        key = (cache.compiler_version(), repr(target), *sorted(target.features), self.func.script(), repr(layout))
+        return Loaded(Binary.from_bytes(cache.fetch(key, make)), self._exact_signature(layout))
+
+    def _schedule(self, layout: Layout) -> Schedule:
+        from loopwright.tuning.strided import schedule_for_layout
+
+        params = self.func.params
+        constants = {var: Const(size, _widened(var, size)) for var, size in zip(self._fixed, layout.sizes, strict=True)}
+        steps = {p: s for p, s in zip(params, layout.strides, strict=True) if isinstance(p, Buffer)}
+        buffers = dict(zip(map(params.index, steps), steps, strict=True))
+        aliases = {buffers[source]: buffers[output] for source, output in layout.aliases}
+        return schedule_for_layout(self.func, self._nest, constants, steps, aliases, host_target())
+
+    def _exact_signature(self, layout: Layout) -> Signature:
+        """A signature that admits just the arguments of this layout, for the compiled entry to check."""
+        params: dict[Buffer | Var, Buffer | Var] = {}
+        for param, shape, steps in zip(self.func.params, layout.shapes, layout.strides, strict=True):
+            own = tuple(map(integer, steps[len(steps) - len(shape) :]))
+            is_buffer = isinstance(param, Buffer)
+            params[param] = (
+                Buffer(param.name, tuple(map(integer, shape)), param.dtype, strides=own) if is_buffer else param
+            )
+        outputs = frozenset(
+            new for old, new in params.items() if isinstance(new, Buffer) and old in self._signature.outputs
+        )
+        pinned = dict(zip(self._fixed, layout.sizes, strict=True))
+        return Signature(self.func, tuple(params.values()), (), outputs, frozenset(), pinned)
+
+
+def jit(func: PrimFunc | IRModule) -> JitFunction:
+    """A callable that specializes `func` on its arguments' shapes and strides, schedules it, builds it and caches it.
+
+    Views need no copy, and inputs broadcast as in NumPy. Use it as a decorator above `@T.prim_func`, too.
+    """
+    if isinstance(func, IRModule):
+        func = next(iter(func.functions.values())) if len(func) == 1 else func["main"]
+    if not isinstance(func, PrimFunc):
+        hint = "; a schedule is compiled with lw.build" if hasattr(func, "mod") else ""
+        hint = "; put @T.prim_func under @lw.jit" if callable(func) else hint
+        raise ArgumentError(f"jit takes a program, such as lw.parse gives, but got {type(func).__name__}{hint}")
+    return JitFunction(func)
+
+
+def _widened(var: Var, size: int) -> str:
+    return var.dtype if -(2**31) <= size < 2**31 else "int64"
+
+
+def _remember(table: dict[Any, Any], key: object, value: Any) -> Any:
+    """Add an entry, and drop the oldest beyond the limit. It takes no lock, so a race costs at most a second build."""
+    table[key] = value
+    for old in list(table)[:-MAX_VARIANTS]:
+        table.pop(old, None)
+    return value
+
+
+@functools.lru_cache(maxsize=64)
+def _restore(script: str, name: str) -> JitFunction:
+    from loopwright.ir.text.parser import parse
+
+    func = parse(script)
+    assert isinstance(func, PrimFunc)
+    return JitFunction(attrs.evolve(func, name=name))
