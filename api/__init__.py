@@ -26,6 +26,7 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.schedule.state import ScheduleState
 from loopwright.trace.replay import AdaptationWarning
 from loopwright.trace.trace import Trace
+from loopwright.verifying import VerificationError, verify
 
 __version__ = "0.1.0"
 
@@ -52,6 +53,7 @@ __all__ = [
     "T",
     "Trace",
     "TraceError",
+    "VerificationError",
     "__version__",
     "build",
     "interpret",
@@ -62,4 +64,5 @@ __all__ = [
     "replay",
     "strides",
     "te",
+    "verify",
 ]

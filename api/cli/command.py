@@ -1,0 +1,48 @@
+"""What a subcommand is, and the options that several share."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Callable
+
+import attrs
+
+
+@attrs.frozen
+class Command:
+    """`configure` adds the arguments. `run` prints the result, and returns the exit status or None for 0."""
+
+    name: str
+    summary: str
+    example: str
+    configure: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int | None]
+
+
+def add_file_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments that `files.open_schedule` reads."""
+    parser.add_argument("file", metavar="FILE", help="a trace file of any kind, or a program in TVMScript")
+    parser.add_argument("--program", metavar="FILE", help="the program, for a trace without one or to replace it")
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    """The options that say how to build a kernel and which inputs to make for it."""
+    parser.add_argument("--target", default="llvm", help='the CPU to build for, such as "llvm -mcpu=haswell"')
+    parser.add_argument("--size", action="append", default=[], type=_size, metavar="NAME=N", help="a symbolic size")
+    parser.add_argument("--seed", type=int, default=0, help="the seed of generated inputs")
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.partition("=")
+    if not value.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a name and a count, as in n=100, but got {text!r}")
+    return name.strip(), int(value)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))

@@ -1,0 +1,94 @@
+"""`loopwright demo`: schedule a matmul, save and replay its trace, build it, and race it against NumPy."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import tempfile
+import time
+
+import numpy as np
+
+from loopwright import ArgumentError, KernelError, Schedule, build, ops, replay
+from loopwright.backends.measure import format_seconds, measure
+from loopwright.backends.target import host_target
+from loopwright.cli.command import Command, add_json_option, print_json
+
+_TILE_ROWS = 6
+_ROUNDS = 3
+#: Long enough for one side's threads to stop spinning before the other side is timed.
+_PAUSE_SECONDS = 0.15
+
+
+def schedule_matmul(m: int, n: int, k: int) -> Schedule:
+    """A plain schedule: register tiles of 6 rows, with B packed into panels, one panel to a thread at a time."""
+    target = host_target()
+    tile_columns = target.lanes("float32") * (4 if target.vector_registers >= 32 else 2)
+    sch = Schedule(ops.matmul(m, n, k), seed=0)
+    block = sch.get_block("C")
+    write_back = sch.cache_write(block, 0, "global")
+    panel = sch.cache_read(block, 1, "global")
+    rows, columns, depth = sch.get_loops(block)
+    i0, i1 = sch.split(rows, [None, _TILE_ROWS])
+    j0, j1 = sch.split(columns, [None, tile_columns])
+    sch.reorder(j0, i0, depth, i1, j1)
+    sch.compute_at(panel, j0, preserve_unit_loops=True)
+    sch.reverse_compute_at(write_back, i0, preserve_unit_loops=True)
+    sch.parallel(j0)
+    sch.unroll(i1)
+    sch.vectorize(j1)
+    for copy in (panel, write_back):
+        sch.vectorize(sch.get_loops(copy)[-1])
+    sch.decompose_reduction(block, depth)
+    return sch
+
+
+def _configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--shape", type=int, nargs=3, default=[960, 1024, 1000], metavar=("M", "N", "K"))
+    parser.add_argument("--save", metavar="FILE", help="keep the trace in this file")
+    add_json_option(parser)
+
+
+def _run(options: argparse.Namespace) -> None:
+    m, n, k = options.shape
+    if min(m, n, k) < 1:
+        raise ArgumentError("the sizes of --shape must be at least 1")
+    sch = schedule_matmul(m, n, k)
+    with tempfile.TemporaryDirectory() as folder:
+        path = options.save or os.path.join(folder, "matmul.lwt")
+        sch.save(path)
+        size, start = os.path.getsize(path), time.perf_counter()
+        kernel = build(replay(path))
+        build_seconds = time.perf_counter() - start
+    rng = np.random.default_rng(0)
+    a, b = rng.random((m, k), np.float32), rng.random((k, n), np.float32)
+    ours, theirs = kernel(a, b), a @ b
+    # Each side rounds once for each of k positive terms.
+    if not (difference := float(np.max(np.abs(ours - theirs) / theirs))) <= (k + 1) * np.finfo(np.float32).eps:
+        raise KernelError(f"the kernel differs from NumPy by a relative {difference:.2g}")
+    calls = {"loopwright": functools.partial(kernel, a, b, ours), "numpy": functools.partial(np.matmul, a, b, theirs)}
+    seconds = dict.fromkeys(calls, np.inf)
+    for name in list(calls) * _ROUNDS:
+        time.sleep(_PAUSE_SECONDS)
+        seconds[name] = min(seconds[name], measure(calls[name], 0.1).best)
+    if options.json:
+        print_json({"shape": [m, n, k], "build_seconds": build_seconds, "difference": difference, "seconds": seconds})
+        return
+    print(f"Scheduled a {m}x{n}x{k} float32 matmul in {len(sch.trace.insts)} steps.")
+    print(f"Saved its trace ({size} bytes), then replayed and compiled the file in {format_seconds(build_seconds)}.")
+    print(f"The result matches NumPy's, with a relative difference of at most {difference:.1g}.\n")
+    for name, best in seconds.items():
+        print(f"  {name:<10}  {format_seconds(best):>9}  {2e-9 * m * n * k / best:7.1f} GFLOP/s")
+    print(f"\nloopwright runs at {seconds['numpy'] / seconds['loopwright']:.2f}x the speed of NumPy.")
+    if core := os.environ.get("OPENBLAS_CORETYPE"):
+        print(f"OPENBLAS_CORETYPE={core} is set, which may hold NumPy to a slow kernel. Unset it for a fair race.")
+
+
+COMMAND = Command(
+    "demo",
+    "schedule a matmul, save and replay its trace, and race it against NumPy",
+    "loopwright demo --shape 509 1021 769 --save matmul.lwt",
+    _configure,
+    _run,
+)

@@ -1,0 +1,44 @@
+"""Opening the programs and traces that commands are given."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+
+from loopwright import IRModule, ParseError, PrimFunc, Schedule, Trace, TraceError, parse, replay
+from loopwright.trace.document import is_msgpack, looks_like_json
+from loopwright.trace.files import read_bytes
+
+
+def _text_of(data: bytes) -> str | None:
+    """The text of a file that is Python source."""
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return None if is_msgpack(data) or looks_like_json(text) else text
+
+
+def _is_bare_program(data: bytes) -> bool:
+    text = _text_of(data) or ""
+    return bool(re.search(r"prim_func|T\.Buffer", text)) and not re.search(r"^def apply_trace|\bsch\.\w+\(", text, re.M)
+
+
+def read_program(path: str) -> PrimFunc | IRModule:
+    """The program in a TVMScript file, or the one that a trace file carries."""
+    data = read_bytes(path)
+    if (text := _text_of(data)) is None or "def apply_trace" in text:
+        if (program := Trace.load(path).program) is None:
+            raise TraceError(f"{path} holds a trace, but no program")
+        return program
+    try:
+        return parse(data)
+    except ParseError as error:
+        raise ParseError(f"{path}: {error}") from None
+
+
+def open_schedule(options: argparse.Namespace) -> Schedule:
+    """The replay of `options.file` on `options.program`. A program alone is a schedule with no steps."""
+    program = None if options.program is None else read_program(options.program)
+    if program is None and os.path.isfile(options.file) and _is_bare_program(read_bytes(options.file)):
+        return Schedule(read_program(options.file), seed=0)
+    return replay(options.file, program)

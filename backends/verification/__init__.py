@@ -1,0 +1,1 @@
+"""Checking kernels against the program that they were scheduled from."""

@@ -1,0 +1,196 @@
+"""Rewrites a program to compute its results in float64, each with the error that a correct kernel may have there.
+
+Its parameters are the original ones, compact, and with written floats as float64; the sizes; one buffer of bounds for
+each written parameter; and a cell that becomes non-zero if a branch or an address was too close to call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from loopwright.backends.verification.estimates import NO_ERROR, WIDE, Estimate, Estimator, total, widened
+from loopwright.ir.dtypes import is_float
+from loopwright.ir.expr import TRUE, Buffer, Const, Expr, Load, Select, Var
+from loopwright.ir.operators import binary
+from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, Let, PrimFunc, Seq, Stmt, Store, sequence
+from loopwright.ir.visit import loads_in, own_expressions, size_variables, walk, walk_expr
+
+#: A statement with more nodes names its values with cells, since a chain of lets would nest too deeply.
+_MAX_NODES_WITH_LETS = 40
+
+
+def written_buffers(func: PrimFunc) -> set[Buffer]:
+    return {stmt.buffer for stmt in walk(func.body) if isinstance(stmt, Store)}
+
+
+def with_error_bounds(func: PrimFunc) -> PrimFunc:
+    """The rewritten program. All of its loops are serial."""
+    rewriter = _Rewriter(func)
+    outputs = [param for param in func.params if isinstance(param, Buffer) and param in rewriter.written]
+    root = rewriter.statement(func.body)
+    assert isinstance(root, Block)
+    sums = [output for output in outputs if output in rewriter.sums]
+    body = sequence([root.body, *map(rewriter.final_bounds, sums)])
+    allocations = (*root.allocations, *(part for output in sums for part in rewriter.sums[output]))
+    params = [rewriter.values[param] if isinstance(param, Buffer) else param for param in func.params]
+    extra = (*size_variables(func), *(rewriter.errors[output] for output in outputs), rewriter.doubts)
+    return PrimFunc((*params, *extra), attrs.evolve(root, body=body, allocations=allocations), "reference")
+
+
+class _Prelude:
+    """The values that are named ahead of one statement."""
+
+    def __init__(self, uses_cells: bool) -> None:
+        self._uses_cells = uses_cells
+        self._named: dict[Expr, Var | Load] = {}
+
+    def name(self, value: Expr) -> Expr:
+        if isinstance(value, Var | Const) or value in self._named.values():
+            return value
+        if value not in self._named:
+            label = f"t{len(self._named)}"
+            self._named[value] = (
+                Load(Buffer(label, (), value.dtype), ()) if self._uses_cells else Var(label, value.dtype)
+            )
+        return self._named[value]
+
+    def before(self, stmt: Stmt) -> Stmt:
+        cells = [Store(cell.buffer, (), value) for value, cell in self._named.items() if isinstance(cell, Load)]
+        if cells:
+            return Block("cells", (), (), sequence([*cells, stmt]), allocations=tuple(cell.buffer for cell in cells))
+        for value, var in reversed(self._named.items()):
+            assert isinstance(var, Var)
+            stmt = Let(var, value, stmt)
+        return stmt
+
+
+class _Rewriter:
+    def __init__(self, func: PrimFunc) -> None:
+        stmts = list(walk(func.body))
+        self.written = written_buffers(func)
+        buffers = [param for param in func.params if isinstance(param, Buffer)]
+        buffers += [buffer for stmt in stmts if isinstance(stmt, Block) for buffer in stmt.allocations]
+        exprs = [part for stmt in stmts for expr in own_expressions(stmt) for part in walk_expr(expr)]
+        self._has_floats = any(is_float(expr.dtype) for expr in exprs)
+        self.values = {
+            buffer: Buffer(buffer.name, buffer.shape, WIDE if self._is_widened(buffer) else buffer.dtype)
+            for buffer in buffers
+        }
+        self.errors = {buffer: Buffer(f"{buffer.name}_error", buffer.shape, WIDE) for buffer in self.written}
+        #: For a buffer that accumulates: the magnitude of its terms, and the number of additions.
+        self.sums = {
+            buffer: (Buffer("magnitude", buffer.shape, WIDE), Buffer("additions", buffer.shape, WIDE))
+            for buffer in _accumulators(stmts)
+        }
+        self.doubts = Buffer("doubts", (), WIDE)
+        self._lets: dict[Var, Estimate] = {}
+        self._let_depth = 0
+
+    def _is_widened(self, buffer: Buffer) -> bool:
+        return buffer in self.written and is_float(buffer.dtype)
+
+    def _read(self, source: Var | Load) -> Estimate:
+        if isinstance(source, Var):
+            return self._lets.get(source) or Estimate(widened(source))
+        value = widened(Load(self.values[source.buffer], source.indices))
+        if source.buffer not in self.written or not self._has_floats:
+            return Estimate(value)
+        sums = [Load(buffer, source.indices) for buffer in self.sums.get(source.buffer, ())]
+        return Estimate(value, Load(self.errors[source.buffer], source.indices), *sums)
+
+    def _with_estimates(self, exprs: Sequence[Expr], build: Callable[[Estimator], Stmt]) -> Stmt:
+        size = sum(
+            is_float(part.dtype) or isinstance(part, Load | Select) for expr in exprs for part in walk_expr(expr)
+        )
+        prelude = _Prelude(uses_cells=self._let_depth + size > _MAX_NODES_WITH_LETS)
+        self._let_depth += size
+        stmt = build(Estimator(prelude.name, self._read))
+        self._let_depth -= size
+        return prelude.before(stmt)
+
+    def _steered(self, controls: Sequence[Estimate], stmt: Stmt) -> Stmt:
+        """`stmt`, after noting whether the values that steer it are in doubt."""
+        doubt = total(*(control.error for control in controls))
+        return stmt if doubt is None else sequence([If(binary("!=", doubt, 0), Store(self.doubts, (), doubt)), stmt])
+
+    def statement(self, stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Seq):
+            return sequence(map(self.statement, stmt.stmts))
+        return self._with_estimates(own_expressions(stmt), lambda estimator: self._rewrite(stmt, estimator))
+
+    def _rewrite(self, stmt: Stmt, estimator: Estimator) -> Stmt:
+        match stmt:
+            case Store():
+                return self._store(stmt, estimator)
+            case Let():
+                estimate = estimator.estimate(stmt.value)
+                held = Var(stmt.var.name, estimate.value.dtype)
+                self._lets[stmt.var] = attrs.evolve(estimate, value=held)
+                return Let(held, estimate.value, self.statement(stmt.body))
+            case If():
+                test = estimator.settled(stmt.condition)
+                return self._steered([test], If(test.value, *map(self.statement, stmt.children)))
+            case For():
+                start, extent = estimator.settled(stmt.start), estimator.settled(stmt.extent)
+                loop = For(stmt.var, extent.value, self.statement(stmt.body), ForKind.SERIAL, start.value)
+                return self._steered([start, extent], loop)
+            case Block():
+                return self._block(stmt, estimator)
+        raise AssertionError(f"cannot rewrite a {type(stmt).__name__}")
+
+    def _store(self, store: Store, estimator: Estimator) -> Stmt:
+        indices = [estimator.settled(index) for index in store.indices]
+        result = estimator.estimate(store.value) if store.buffer in self.sums else estimator.settled(store.value)
+        parts = {self.values[store.buffer]: result.value}
+        if self._has_floats:
+            parts[self.errors[store.buffer]] = result.error or NO_ERROR
+        parts.update(
+            zip(self.sums.get(store.buffer, ()), (result.magnitude or NO_ERROR, result.additions), strict=False)
+        )
+        place = tuple(index.value for index in indices)
+        return self._steered(indices, sequence(Store(buffer, place, value) for buffer, value in parts.items()))
+
+    def _block(self, block: Block, estimator: Estimator) -> Stmt:
+        predicate = estimator.settled(block.predicate)
+        guard = None if block.predicate == TRUE else predicate.value
+        bindings = [estimator.settled(binding, guard) for binding in block.bindings]
+        iters = tuple(
+            BlockIter(axis.var, estimator.settled(axis.extent).value, axis.kind, estimator.settled(axis.start).value)
+            for axis in block.iters
+        )
+        allocations = [self.values[buffer] for buffer in block.allocations]
+        for buffer in block.allocations:
+            if buffer in self.written and self._has_floats:
+                allocations += [self.errors[buffer], *self.sums.get(buffer, ())]
+        init = None if block.init is None else self.statement(block.init)
+        values = tuple(binding.value for binding in bindings)
+        result = Block(block.name, iters, values, self.statement(block.body), predicate.value, init, tuple(allocations))
+        return self._steered([predicate, *bindings], result)
+
+    def final_bounds(self, output: Buffer) -> Stmt:
+        """Charge an output that accumulates for its additions."""
+        point = tuple(Var(f"i{axis}", "int64") for axis in range(len(output.shape)))
+        element = Load(output, point)
+        nest = self._with_estimates(
+            [], lambda estimator: Store(self.errors[output], point, estimator.settled(element).error or NO_ERROR)
+        )
+        for var, extent in zip(reversed(point), reversed(output.shape), strict=True):
+            nest = For(var, extent, nest)
+        return nest
+
+
+def _accumulators(stmts: list[Stmt]) -> set[Buffer]:
+    """The float buffers that some store both reads and writes, directly or through named values."""
+    through: dict[Expr, set[Buffer]] = {}
+    found = set()
+    for stmt in stmts:
+        if isinstance(stmt, Let | Store):
+            sources = {load.buffer for load in loads_in(stmt.value)}
+            sources.update(*(through.get(part, ()) for part in walk_expr(stmt.value) if isinstance(part, Var)))
+            if isinstance(stmt, Let):
+                through[stmt.var] = sources
+            elif stmt.buffer in sources and is_float(stmt.buffer.dtype):
+                found.add(stmt.buffer)
+    return found

@@ -1,0 +1,140 @@
+"""Arguments for a program that came without any."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from loopwright.backends.machine import memory_limit
+from loopwright.ir.dtypes import integer_limits, is_float, size_in_bytes
+from loopwright.ir.errors import ArgumentError, KernelError
+from loopwright.ir.expr import Buffer, Expr, Load, Var, is_index_type
+from loopwright.ir.interpreter.expressions import evaluate_index
+from loopwright.ir.stmt import Block, For, Let, PrimFunc, Store
+from loopwright.ir.visit import free_variables, loads_in, own_expressions, size_variables, walk, walk_expr
+from loopwright.ir.work import count_work
+
+#: Odd and unequal, so that tiles are ragged and swapped sizes show, and above the usual tile widths.
+_SIZES = (131, 75, 101, 67, 83, 71, 97, 79)
+_MAX_GENERATED_WORK = 20_000_000
+#: A reference holds several float64 arrays for each of the program's.
+_MEMORY_FACTOR = 8
+
+
+class Values(enum.Enum):
+    """What generated arrays hold."""
+
+    SPREAD = "floats between -1 and 1, and integers over their full range"
+    WHOLE = "the whole numbers -2, -1, 1 and 2"
+    POSITIVE = "floats between 0.5 and 1.5, and small positive integers"
+
+
+def candidate_sizes(func: PrimFunc, given: Mapping[str, int], turn: int = 0) -> Iterator[dict[Var, int]]:
+    """Values for the symbolic sizes: first uneven ones, and then equal, round ones, which more programs accept."""
+    in_shapes = free_variables(*(extent for param in func.params for extent in param.shape))
+    scalars = [param for param in func.params if isinstance(param, Var) and is_index_type(param.dtype)]
+    variables = [var for var in (*size_variables(func), *scalars) if var in in_shapes or var.name in given]
+    for name, value in given.items():
+        if name not in (var.name for var in variables):
+            known = ", ".join(var.name for var in variables) or "none"
+            raise ArgumentError(f"the program has no size named {name}; its sizes are: {known}")
+        if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**31:
+            raise ArgumentError(f"the size {name} must be a count, not {value!r}")
+    for choices in (_SIZES[turn:] + _SIZES[:turn], (64,)):
+        for divisor in (1, 2, 4, 8, 16, 32):
+            pairs = zip(variables, itertools.cycle(choices))
+            sizes = {var: int(given.get(var.name, max(size // divisor, 2))) for var, size in pairs}
+            elements = sum(math.prod(shape_of(param, sizes)) for param in func.params)
+            if max(count_work(func, sizes).stores, elements) <= _MAX_GENERATED_WORK:
+                break
+        yield sizes
+        if all(var.name in given for var in variables):
+            return
+
+
+def shape_of(param: Buffer | Var, sizes: Mapping[Var, int]) -> tuple[int, ...]:
+    return tuple(max(evaluate_index(extent, sizes), 0) for extent in param.shape)
+
+
+def candidate_arguments(func: PrimFunc, sizes: dict[Var, int], values: Values, seed: int) -> Iterator[list[Any]]:
+    """Random arguments, outputs included. Data that is used as an index is drawn from ever smaller ranges."""
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise ArgumentError(f"the seed must be an integer that is not negative, not {seed!r}")
+    shapes = [shape_of(param, sizes) for param in func.params]
+    needed = sum(
+        math.prod(shape) * size_in_bytes(param.dtype) for shape, param in zip(shapes, func.params, strict=True)
+    )
+    if needed * _MEMORY_FACTOR > memory_limit():
+        raise ArgumentError(f"the arguments take {needed} bytes, too many to check in this machine's memory")
+    steering = _steering_sources(func).intersection(func.params).difference(sizes)
+    extents = sorted({size for shape in shapes for size in shape if size} | {1, 2}, reverse=True)
+    for limit in extents if steering else extents[:1]:
+        rng = np.random.default_rng(seed)
+        arguments: list[Any] = []
+        for param, shape in zip(func.params, shapes, strict=True):
+            array = _draw(rng, param.dtype, shape, values, limit if param in steering else None)
+            arguments.append(array if isinstance(param, Buffer) else sizes.get(param, array.item()))
+        yield arguments
+
+
+def _draw(rng: np.random.Generator, dtype: str, shape: tuple[int, ...], values: Values, limit: int | None) -> Any:
+    low, high = (-2, 2) if is_float(dtype) else integer_limits(dtype)
+    drawn: Any
+    if dtype == "bool":
+        drawn = rng.integers(0, 2, shape)
+    elif limit is not None and (not is_float(dtype) or values is Values.WHOLE):
+        drawn = rng.integers(0, limit if is_float(dtype) else min(limit, high), shape)
+    elif values is Values.WHOLE:
+        drawn = np.array([-2, -1, 1, 2] if low else [1, 2, 3, 4], dtype)[rng.integers(0, 4, shape, np.uint8)]
+    elif is_float(dtype):
+        drawn = rng.uniform(*((0.5, 1.5) if values is Values.POSITIVE else (-1, 1)), shape)
+    elif values is Values.POSITIVE:
+        drawn = rng.integers(1, 8, shape)
+    else:
+        drawn = rng.integers(low, high, shape, np.dtype(dtype), endpoint=True)
+    return np.array(drawn, dtype)
+
+
+def _sources(*exprs: Expr) -> set[Buffer | Var]:
+    parts = [part for expr in exprs for part in walk_expr(expr)]
+    return {part.buffer if isinstance(part, Load) else part for part in parts if isinstance(part, Load | Var)}
+
+
+def _steering_sources(func: PrimFunc) -> set[Buffer | Var]:
+    """The buffers and scalars whose values reach a subscript or an extent."""
+    stmts = list(walk(func.body))
+    found: set[Buffer | Var] = set()
+    for stmt in stmts:
+        found |= _sources(*(index for load in loads_in(*own_expressions(stmt)) for index in load.indices))
+        if isinstance(stmt, Store):
+            found |= _sources(*stmt.indices)
+        elif isinstance(stmt, For | Block):
+            found |= _sources(*own_expressions(stmt))
+    flows = [
+        (stmt.buffer if isinstance(stmt, Store) else stmt.var, _sources(stmt.value))
+        for stmt in stmts
+        if isinstance(stmt, Store | Let)
+    ]
+    while new := {source for target, sources in flows if target in found for source in sources} - found:
+        found |= new
+    return found
+
+
+def runnable_arguments(func: PrimFunc, call: Callable[..., object], given: Mapping[str, int], seed: int) -> list[Any]:
+    """The first random arguments on which `call`, a kernel of `func`, passes its run-time checks."""
+    failure = None
+    for sizes in candidate_sizes(func, given):
+        for arguments in candidate_arguments(func, sizes, Values.SPREAD, seed):
+            try:
+                call(*map(copy.copy, arguments))
+                return arguments
+            except KernelError as error:
+                failure = error
+    raise ArgumentError(f"{func.name} fails on generated arguments, so give some that suit it: {failure}")

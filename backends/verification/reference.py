@@ -1,0 +1,190 @@
+"""The expected results of one program on a few inputs, computed once, to check any number of kernels against."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from loopwright.backends.build import build
+from loopwright.backends.kernel import Kernel
+from loopwright.backends.verification.bounded_program import with_error_bounds, written_buffers
+from loopwright.backends.verification.independent_loops import spread_independent_loops
+from loopwright.backends.verification.inputs import Values, candidate_arguments, candidate_sizes
+from loopwright.ir.dtypes import is_float
+from loopwright.ir.errors import ArgumentError, KernelError
+from loopwright.ir.expr import Buffer, Var
+from loopwright.ir.interpreter import interpret
+from loopwright.ir.interpreter.arguments import bind_arguments
+from loopwright.ir.stmt import PrimFunc
+from loopwright.ir.strides import compact_strides
+from loopwright.ir.visit import size_variables
+from loopwright.ir.work import count_work
+
+#: Up to this many stores the reference is interpreted, and so owes nothing to the compiler.
+MAX_INTERPRETED_STORES = 10_000
+_MIN_SPREAD_STORES = 30_000_000
+
+
+@attrs.frozen(eq=False)
+class Expected:
+    """The right values of the parameter at `position`. An infinite tolerance means that any value is right."""
+
+    position: int
+    values: Any
+    tolerance: Any
+
+    @property
+    def checked(self) -> int:
+        return int(np.isfinite(self.tolerance).sum())
+
+
+@attrs.frozen(eq=False)
+class Sample:
+    """Arguments, and what a call must leave in them. In a doubtful one, rounding may decide a branch or an address."""
+
+    description: str
+    arguments: list[Any]
+    expected: list[Expected]
+    is_interpreted: bool
+    is_doubtful: bool
+
+    @property
+    def checked_share(self) -> float:
+        size = sum(output.values.size for output in self.expected)
+        return sum(output.checked for output in self.expected) / size if size else 1.0
+
+    def fresh_arguments(self) -> list[Any]:
+        """The arguments, with copies of those that a call writes."""
+        written = {output.position for output in self.expected}
+        return [value.copy() if position in written else value for position, value in enumerate(self.arguments)]
+
+
+class Reference:
+    """What `func` computes, on `arguments` if they are given, and otherwise on generated ones with these `sizes`.
+
+    One generated sample has spread-out values. Another has small whole numbers, on which even a long sum is exact.
+    """
+
+    def __init__(
+        self,
+        func: PrimFunc,
+        arguments: Sequence[Any] | None = None,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.func = func
+        self._written = written_buffers(func)
+        self._program = with_error_bounds(func)
+        self._kernels: dict[bool, Kernel] = {}
+        self.samples = [self._sample("the given arguments", list(arguments))] if arguments is not None else []
+        if arguments is None:
+            spread = self._generate((Values.SPREAD, Values.POSITIVE), sizes or {}, seed, turn=0)
+            both = [spread, self._generate((Values.WHOLE,), sizes or {}, seed, turn=1)]
+            self.samples = [sample for sample in both if not sample.is_doubtful] or both
+        if not any(sample.checked_share for sample in self.samples):
+            raise ArgumentError(
+                f"on {self.samples[0].description}, every result of {func.name} overflows, is NaN or depends on "
+                "rounding, so nothing can be checked; give arguments that suit the program"
+            )
+
+    def find_mismatch(self, call: Callable[..., object]) -> str | None:
+        """What is wrong with a kernel of this program, or None if it is right on every sample."""
+        for sample in self.samples:
+            arguments = sample.fresh_arguments()
+            try:
+                call(*arguments)
+            except KernelError as error:
+                return f"on {sample.description}, the call failed: {error}"
+            for output in sample.expected:
+                if fault := _compare(self.func.params[output.position].name, arguments[output.position], output):
+                    caveat = "; rounding can change this program's branches or addresses" if sample.is_doubtful else ""
+                    return f"on {sample.description}, {fault}{caveat}"
+        return None
+
+    def _generate(self, kinds: Sequence[Values], sizes: Mapping[str, int], seed: int, turn: int) -> Sample:
+        """The first sample on which the program runs and most results can be checked, or else the best one."""
+        samples, failure = [], None
+        for values in kinds:
+            for description, arguments in self._candidates(values, sizes, seed, turn):
+                try:
+                    samples.append(self._sample(description, arguments))
+                    break
+                except KernelError as error:
+                    failure = error
+            if samples and samples[-1].checked_share > 0.9:
+                break
+        if not samples:
+            raise ArgumentError(f"{self.func.name} fails on generated arguments, so give some that suit it: {failure}")
+        return max(samples, key=lambda sample: sample.checked_share)
+
+    def _candidates(
+        self, values: Values, given: Mapping[str, int], seed: int, turn: int
+    ) -> Iterator[tuple[str, list[Any]]]:
+        for sizes in candidate_sizes(self.func, given, turn):
+            description = ", ".join([values.value, *(f"{var.name}={size}" for var, size in sizes.items())])
+            yield from zip(itertools.repeat(description), candidate_arguments(self.func, sizes, values, seed))
+
+    @functools.cached_property
+    def _compact(self) -> PrimFunc:
+        params = (
+            attrs.evolve(param, strides=None) if isinstance(param, Buffer) else param for param in self.func.params
+        )
+        return attrs.evolve(self.func, params=tuple(params))
+
+    def _sample(self, description: str, arguments: list[Any]) -> Sample:
+        params = self.func.params
+        sizes = bind_arguments(self._compact, arguments, set())
+        for param, argument in zip(params, arguments, strict=True):
+            if isinstance(param, Buffer):
+                for stride, step in zip(param.strides or (), compact_strides(argument.shape), strict=False):
+                    if isinstance(stride, Var):
+                        sizes.setdefault(stride, step)
+        outputs = [position for position, param in enumerate(params) if param in self._written]
+        wide = list(arguments)
+        for position in outputs:
+            wide[position] = np.array(arguments[position], self._program.params[position].dtype, order="C")
+        bounds, doubts = [np.zeros(arguments[position].shape) for position in outputs], np.zeros(())
+        stores = count_work(self.func, {var: size for var, size in sizes.items() if not is_float(var.dtype)}).stores
+        self._runner(stores)(*wide, *(sizes.get(var, 1) for var in size_variables(self.func)), *bounds, doubts)
+        expected = [
+            Expected(position, wide[position], _tolerance(wide[position], bound))
+            for position, bound in zip(outputs, bounds, strict=True)
+        ]
+        return Sample(description, arguments, expected, stores <= MAX_INTERPRETED_STORES, bool(doubts != 0))
+
+    def _runner(self, stores: int) -> Callable[..., object]:
+        if stores <= MAX_INTERPRETED_STORES:
+            return functools.partial(interpret, self._program)
+        is_large = stores >= _MIN_SPREAD_STORES
+        if is_large not in self._kernels:
+            self._kernels[is_large] = build(spread_independent_loops(self._program) if is_large else self._program)
+        return self._kernels[is_large]
+
+
+def _tolerance(values: Any, bound: Any) -> Any:
+    """An exact infinity or NaN must be matched. One that comes out of rounded arithmetic is left open."""
+    return np.where(np.isnan(bound) | (~np.isfinite(values) & (bound != 0)), np.inf, bound)
+
+
+def _compare(name: str, actual: Any, expected: Expected) -> str | None:
+    is_wrong = actual != expected.values
+    if actual.dtype.kind == "f" and is_wrong.any():
+        with np.errstate(all="ignore"):
+            is_wrong &= ~(np.abs(actual - expected.values) <= expected.tolerance)
+        is_wrong &= ~(np.isnan(actual) & np.isnan(expected.values))
+    is_wrong &= np.isfinite(expected.tolerance)
+    if not is_wrong.any():
+        return None
+    place = np.unravel_index(np.argmax(is_wrong), actual.shape)
+    tolerance = float(expected.tolerance[place])
+    return (
+        f"{name}[{', '.join(map(str, place)) or '()'}] is {actual[place]}, but should be {expected.values[place]}"
+        + (f" within {tolerance:.2g}" if tolerance else " exactly")
+        + f" ({int(is_wrong.sum())} of {actual.size} elements are wrong)"
+    )

@@ -1,0 +1,72 @@
+"""How much a program computes, counted from its blocks' domains, so that ragged tiles and overlaps add nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import attrs
+
+from loopwright.ir.dtypes import is_float
+from loopwright.ir.expr import ARITHMETIC, MATH_FUNCTIONS, Binary, Call, Expr, Load, Var, is_index
+from loopwright.ir.sizes import find_value
+from loopwright.ir.stmt import Block, For, IterKind, Let, PrimFunc, Stmt, Store
+from loopwright.ir.visit import free_variables
+
+#: Stands for an extent that is read from data.
+_UNKNOWN_EXTENT = 8
+
+
+@attrs.define
+class Work:
+    """Counts of stores, and of operations on data by type. A math function counts as one, and so does each branch."""
+
+    stores: int = 0
+    operations: dict[str, int] = attrs.Factory(dict)
+
+    @property
+    def float_operations(self) -> int:
+        return sum(count for dtype, count in self.operations.items() if is_float(dtype))
+
+
+def count_work(func: PrimFunc, sizes: Mapping[Var, int]) -> Work:
+    """The work of one call. A loop whose extent varies counts as it is in the middle of the loops around it."""
+    work = Work()
+    _count(func.body, 1, {}, dict(sizes), work)
+    return work
+
+
+def _count(stmt: Stmt, entries: int, loops: dict[Var, int], values: dict[Var, int], work: Work) -> None:
+    """`entries` is how often the enclosing block runs, and `loops` are the extents of the loops within it."""
+
+    def span(var: Var, start: Expr, extent: Expr) -> int:
+        count = _UNKNOWN_EXTENT if (known := find_value(extent, values)) is None else max(known, 0)
+        values[var] = (find_value(start, values) or 0) + count // 2
+        return count
+
+    if isinstance(stmt, Block):
+        bound = free_variables(*stmt.bindings)
+        entries *= math.prod(extent for var, extent in loops.items() if var not in bound)
+        extents = {axis: span(axis.var, axis.start, axis.extent) for axis in stmt.iters}
+        if stmt.init is not None:
+            points = math.prod(extent for axis, extent in extents.items() if axis.kind is not IterKind.REDUCE)
+            _count(stmt.init, entries * points, {}, values, work)
+        _count(stmt.body, entries * math.prod(extents.values()), {}, values, work)
+        return
+    if isinstance(stmt, For):
+        loops = {**loops, stmt.var: span(stmt.var, stmt.start, stmt.extent)}
+    elif isinstance(stmt, Store | Let):
+        times = entries * math.prod(loops.values())
+        work.stores += times * isinstance(stmt, Store)
+        _count_operations(stmt.value, times, work)
+    for child in stmt.children:
+        _count(child, entries, loops, values, work)
+
+
+def _count_operations(expr: Expr, times: int, work: Work) -> None:
+    if isinstance(expr, Load) or is_index(expr):
+        return
+    if isinstance(expr, Binary | Call) and (expr.op in ARITHMETIC or expr.op in MATH_FUNCTIONS):
+        work.operations[expr.dtype] = work.operations.get(expr.dtype, 0) + times
+    for operand in expr.operands:
+        _count_operations(operand, times, work)
