@@ -187,11 +187,13 @@ class Index(NormalForm):
 
     @property
     def has_data(self) -> bool:
-        return any(isinstance(leaf, Opaque) for leaf in self.leaves)
+        return Opaque in map(type, self.leaves)
 
     @property
     def variables(self) -> frozenset[Var]:
         """Every variable in it, those inside data expressions too."""
+        if not self.has_data:
+            return frozenset(self.leaves)  # type: ignore[arg-type]
         found: set[Var] = set()
         pending = list(self.operands)
         while pending:

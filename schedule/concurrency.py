@@ -36,7 +36,7 @@ def check_loops(state: ScheduleState, function: str, stmts: Iterable[Stmt], way_
 
 
 def _check_loop(func: PrimFunc, loop: For, way_out: str) -> None:
-    may_reduce = (loop.thread or "").startswith("threadIdx")
+    may_reduce = loop.kind is ForKind.VECTORIZED or (loop.thread or "").startswith("threadIdx")
     if conflict := find_carried_dependence(func, loop, allow_reduction=may_reduce):
         subject = f"the iterations of the {_ADJECTIVES[loop.kind]} loop {loop.var.name} would not be independent"
         raise CarriedDependenceError(lambda: f"{subject}: {conflict}", way_out)

@@ -86,7 +86,7 @@ def folds_properly(placed: BlockSite) -> bool:
 
     A point may be computed several times over, if each time is whole.
     """
-    if not placed.reduce_offsets:
+    if all(offset == 0 for offset in placed.reduce_offsets):
         return True
     depth = placed.reduce_depth
     if not runs_each_once(placed, depth):

@@ -17,7 +17,7 @@ from loopwright.ir.expr import LOGICAL, Binary, Buffer, Const, Expr, Load, Selec
 from loopwright.ir.index import Index, constant, opaque, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.stmt import Block, For, If, Let, PrimFunc, Stmt, Store, statements
-from loopwright.ir.visit import substitute, substitute_index
+from loopwright.ir.visit import substitute, substitute_index, walk
 
 _Values = dict[Var, Expr]
 
@@ -146,6 +146,8 @@ def _has_load(expr: Expr) -> bool:
 def _resolve(expr: Expr, site: Site, values: _Values) -> Index:
     if isinstance(expr, Var) and type(known := values.get(expr)) is Index:
         return known
+    if type(expr) is Const:
+        return Index({}, int(expr.value))
     index = to_index(substitute_index(expr, values))
     return index if all(type(atom) is Var for atom in index.terms) else site.loop_ranges.simplify(index)
 
@@ -182,6 +184,15 @@ class Accesses:
     def by_buffer(self) -> dict[Buffer, list[Access]]:
         return group_by_buffer(self)
 
+    def loop_site(self, loop: For) -> Site:
+        """The site of a loop's body. Top-level statements that do not hold the loop are not walked for it."""
+        for top in self.position:
+            if "loops" not in top.memo:
+                top.memo["loops"] = {stmt for stmt in walk(top) if isinstance(stmt, For)}
+            if loop in top.memo["loops"]:
+                return self._collected(top).loops[loop]
+        raise KeyError(loop)
+
     @cached_property
     def blocks(self) -> dict[Block, BlockSite]:
         return {block: placed for top in self.position for block, placed in self._collected(top).blocks.items()}
@@ -201,7 +212,7 @@ class Accesses:
         return [access for access in self.of(buffer) if not access.is_write]
 
     def site_of(self, stmt: For | Block) -> Site:
-        return self.loops[stmt] if isinstance(stmt, For) else self.blocks[stmt].site
+        return self.loop_site(stmt) if isinstance(stmt, For) else self.blocks[stmt].site
 
     def under(self, stmt: For | Block) -> list[Access]:
         top = self.site_of(stmt).path[0]

@@ -161,8 +161,8 @@ def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool 
     accumulator of a reduction that allows any order, if nothing else under the loop touches it.
     """
     accesses = collect_accesses(func)
-    depth = len(accesses.loops[loop].loops) - 1
-    if accesses.loops[loop].loops[-1].extent in (0, 1):
+    depth = len(loops := accesses.loop_site(loop).loops) - 1
+    if loops[-1].extent in (0, 1):
         return None
     doubt = None
     for buffer, uses in _written_groups(accesses, loop):
@@ -201,7 +201,7 @@ def _is_shared_unequally(accesses: Accesses, buffer: Buffer, uses: Sequence[Acce
 def find_reversed_dependence(func: PrimFunc, chain: Sequence[For], new_order: Sequence[For]) -> Conflict | None:
     """A dependence that runs backwards once the directly nested loops of `chain` nest in `new_order`."""
     accesses = collect_accesses(func)
-    first = len(accesses.loops[chain[0]].loops) - 1
+    first = len(accesses.loop_site(chain[0]).loops) - 1
     last = first + len(chain)
     new_depths = [first + chain.index(loop) for loop in new_order]
     reverses = exact.within(

@@ -6,18 +6,26 @@ import attrs
 
 from loopwright.ir.analysis.sites import BlockSite, Guard, Loop, Site
 from loopwright.ir.analysis.tiling import is_one_to_one
-from loopwright.ir.index import constant, of_atom
+from loopwright.ir.index import Index, constant, of_atom
 
 
 def find_init_site(placed: BlockSite) -> Site:
     """Where every reduce iterator is at its start."""
-    if (pinned := _find_pinned_site(placed)) is not None:
-        return pinned
+    if "init" not in placed.memo:
+        placed.memo["init"] = _find_pinned_site(placed) or _constrain_to_start(placed)
+    return placed.memo["init"]
+
+
+def _constrain_to_start(placed: BlockSite) -> Site:
     at_start = (bound for offset in placed.reduce_offsets if offset != 0 for bound in (offset, -offset))
     site = placed.site
     if any(offset.has_data for offset in placed.reduce_offsets):
         return attrs.evolve(site, guards=(*site.guards, Guard(None)))
     return attrs.evolve(site, constraints=(*site.constraints, *at_start))
+
+
+def _is_zero(index: Index, site: Site) -> bool:
+    return index == 0 or site.loop_ranges.simplify(index) == 0
 
 
 def _find_pinned_site(placed: BlockSite) -> Site | None:
@@ -29,9 +37,9 @@ def _find_pinned_site(placed: BlockSite) -> Site | None:
     first = {loop.var: loop.start for loop in loops}
     others = [loop for loop in site.loops if loop.var not in first]
     bounds = [index for loop in site.loops for index in (loop.start, loop.extent)]
-    if not loops or any(first.keys() & index.variables for index in (*placed.spatial_values, *bounds)):
+    if not loops or any(first.keys() & index.variables for index in (*placed.spatial_values, *bounds) if index.terms):
         return None
-    if any(site.loop_ranges.simplify(offset.substitute(first)) != 0 for offset in placed.reduce_offsets):
+    if not all(_is_zero(offset.substitute(first), site) for offset in placed.reduce_offsets):
         return None
     if not is_one_to_one(site, placed.reduce_offsets, [loop.var for loop in others]):
         return None

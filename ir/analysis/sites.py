@@ -98,6 +98,7 @@ class BlockSite:
     values: tuple[Index, ...]
     starts: tuple[Index, ...]
     extents: tuple[Index, ...]
+    memo: dict[str, Site] = attrs.field(init=False, factory=dict)
 
     @cached_property
     def spatial_values(self) -> list[Index]:

@@ -46,8 +46,10 @@ class Untiled:
         return self
 
     def _substitute(self, values: dict[Var, Index]) -> None:
-        self.indices = [index.substitute(values) for index in self.indices]
-        self.constraints = [constraint.substitute(values) for constraint in self.constraints]
+        for group in (self.indices, self.constraints):
+            group[:] = [
+                index if values.keys().isdisjoint(index.leaves) else index.substitute(values) for index in group
+            ]
 
     def _retrace(self, old: Var, new: set[Var]) -> None:
         for sources in self.origins.values():
@@ -56,7 +58,7 @@ class Untiled:
                 sources.update(new)
 
     def _drop_units(self) -> None:
-        if units := [var for var, extent in self.extents.items() if extent == 1]:
+        if units := [var for var, extent in self.extents.items() if extent.constant == 1 and not extent.terms]:
             self._substitute(dict.fromkeys(units, _ZERO))
             for var in units:
                 del self.extents[var]

@@ -12,7 +12,7 @@ from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.analysis.profile import Profile, profile_of
 from loopwright.ir.expr import Expr, Var
-from loopwright.ir.index import Index
+from loopwright.ir.index import Index, of_atom
 from loopwright.ir.stmt import For, statements
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.dataflow import Stretch, check_same_values, describe, is_by
@@ -266,7 +266,16 @@ def _place_consumer(move: _Move) -> tuple[Placement, list[Index]]:
         for read in plain if box else ():
             assert box is not None
             constraints += box.constraints_on([index.substitute(values) for index in read.indices])
+    constraints += _wait_for_sums(move, [write for write, _, _ in sources], placement.point)
     return placement, [constraint for constraint in constraints if not constraint.has_data]
+
+
+def _wait_for_sums(move: _Move, writes: list[Access], point: list[Index]) -> list[Index]:
+    """Under a producer's reduction loop, only the last iteration has the sums that the consumer needs."""
+    producers = [move.stage.accesses.blocks[write.block] for write in writes if write.block is not None]
+    reducing = {loop.var for placed in producers for loop in placed.reduce_loops}
+    unused = [x for x in move.site.loops if x.var in reducing and x not in move.site.loops_in(point)]
+    return [of_atom(x.var) - (x.start + x.extent - 1) for x in unused]
 
 
 def check_consumer_moved(stage: Stage, moved: Stage, before: Stretch) -> None:

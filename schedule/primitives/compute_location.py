@@ -25,7 +25,7 @@ def sample_compute_location(sch: ScheduleCore, block: BlockRV | str, decision: i
     The decision is -2 to inline the block, -1 to leave it, or the number of a loop around its first consumer.
     """
     stage = Stage(sch.state, sch.block_sref(block))
-    loops = _consumer_loops(stage)
+    loops, promising = _consumer_loops(stage)
 
     def is_valid(location: int) -> bool:
         if location == INLINE:
@@ -35,12 +35,12 @@ def sample_compute_location(sch: ScheduleCore, block: BlockRV | str, decision: i
         )
 
     if decision is None:
-        untried = [INLINE, IN_PLACE, *loops]
+        untried = [INLINE, IN_PLACE, *promising]
         while not is_valid(decision := sch.random.choice(untried)):
             untried.remove(decision)
     elif not is_valid(decision):
         nearest = next(
-            (location for location in reversed(loops) if location < decision and is_valid(location)), IN_PLACE
+            (location for location in reversed(promising) if location < decision and is_valid(location)), IN_PLACE
         )
         decision = sch.misfit(f"{stage} cannot be computed at location {decision}", nearest)
     sch.record_decision(decision)
@@ -57,20 +57,20 @@ def _is_accepted(stage: Stage, step: Callable[[Stage], None]) -> bool:
     return True
 
 
-def _consumer_loops(stage: Stage) -> dict[int, SRef[For]]:
-    """The first consumer's loops that are worth a try, by their number.
+def _consumer_loops(stage: Stage) -> tuple[dict[int, SRef[For]], list[int]]:
+    """The first consumer's loops by their number, and the numbers of those that a fresh draw tries.
 
     Left out: loops of one iteration, reduction loops with no spatial loop below, and everything from the first spatial
     loop below a reduction loop.
     """
     consumers = stage.state.get_block_scope(stage.scope).consumers(stage.block)
     if not consumers:
-        return {}
+        return {}, []
     rows = list(zip(consumers[0].iters, consumers[0].bindings, strict=True))
     reducing = free_variables(*(binding for it, binding in rows if it.kind is IterKind.REDUCE))
     spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE)) - reducing
     loops = stage.state.loops_around(stage.sref_of(consumers[0]))
-    found, is_below_reduction = {}, False
+    promising, is_below_reduction = [], False
     for number, loop in enumerate(loops):
         if loop.var in spatial and is_below_reduction:
             break
@@ -79,5 +79,5 @@ def _consumer_loops(stage: Stage) -> dict[int, SRef[For]]:
             if not any(inner.var in spatial for inner in loops[number:]):
                 break
         if loop.extent != 1:
-            found[number] = stage.sref_of(loop)
-    return found
+            promising.append(number)
+    return dict(enumerate(map(stage.sref_of, loops))), promising

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from loopwright.ir.analysis.inits import find_init_obstacle, hoist_init
 from loopwright.ir.stmt import sequence
 from loopwright.schedule.copies import find_block
@@ -36,5 +38,7 @@ def decompose_reduction(sch: ScheduleCore, block: BlockRV | str, loop: LoopRV) -
         )
     init, update = hoist_init(stage.accesses, stage.block, target)
     updated = edit(target, [(stage.site.path, update)])
-    stage.commit(edit(stage.root.body, [(path_to(stage.site, target), sequence([init, updated]))]))
+    # No concurrent loop needs another look: an init that may be hoisted adds no dependence to any.
+    body = edit(stage.root.body, [(path_to(stage.site, target), sequence([init, updated]))])
+    sch.state.replace(stage.scope, attrs.evolve(stage.root, body=body))
     return sch.new_block(stage.sref_of(find_block(init)))

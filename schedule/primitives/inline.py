@@ -15,7 +15,7 @@ from loopwright.ir.conditions import as_condition, tighten
 from loopwright.ir.expr import Buffer, Expr, Load, Var
 from loopwright.ir.index import Index, to_index
 from loopwright.ir.rename import defined_variables
-from loopwright.ir.stmt import Block, IterKind, Stmt
+from loopwright.ir.stmt import Block, IterKind, Stmt, sequence
 from loopwright.ir.visit import (
     conjunction,
     free_variables,
@@ -42,7 +42,7 @@ MAX_INLINED_NODES = 20_000
 
 
 def _check_elementwise(stage: Stage) -> None:
-    if stage.block.init is not None or any(it.kind is IterKind.REDUCE for it in stage.block.iters):
+    if any(it.kind is IterKind.REDUCE for it in stage.block.iters):
         raise StructureError(f"{stage} is a reduction", "move it with compute_at or reverse_compute_at instead")
     if uses_its_surroundings(stage.placed) or stage.block.allocations:
         raise StructureError(f"{stage} depends on more than its iterators and its inputs", "leave it as it is")
@@ -51,7 +51,7 @@ def _check_elementwise(stage: Stage) -> None:
 def _find_definition(stage: Stage) -> tuple[Load, Expr]:
     """The element that a producer writes, and the value that it puts there."""
     _check_elementwise(stage)
-    stored = find_stored_values(stage.block.body)
+    stored = find_stored_values(sequence(stage.block.children))
     if stored is None or len(stored) != 1:
         raise StructureError(f"the body of {stage} is not one store", "move it with compute_at instead")
     ((target, value),) = stored.items()
@@ -115,7 +115,7 @@ def _replace_loads(stmt: Stmt, buffer: Buffer, replace: Callable[[Load], Expr]) 
 
 
 def _check_reads_are_produced(stage: Stage, buffer: Buffer, stretch: Stretch) -> None:
-    for read in distinct(stage.accesses.reads(buffer)):
+    for read in distinct(read for read in stage.accesses.reads(buffer) if not read.is_under(stage.block)):
         if not is_covered(stage.accesses, read):
             cause = f"{describe(read)} may read elements of {buffer.name} that {stage} has not written"
             raise DataflowError(cause, "move the block with compute_at instead")
@@ -127,7 +127,7 @@ def inline_producer(stage: Stage) -> None:
     target, value = _find_definition(stage)
     buffer, state = target.buffer, stage.state
     iterators_at = _solve(stage, target.indices, free_variables(value))
-    reads = stage.accesses.reads(buffer)
+    reads = [read for read in stage.accesses.reads(buffer) if not read.is_under(stage.block)]
     consumers = [block for block in dict.fromkeys(map(scope_child, reads)) if block is not None]
     if stray := next((read for read in reads if scope_child(read) is None), None):
         raise StructureError(f"{describe(stray)} reads {buffer.name}", "put that statement in a block")
@@ -179,8 +179,8 @@ def reverse_compute_inline(sch: ScheduleCore, block: BlockRV | str) -> None:
     before = Stretch.between(stage.accesses, (producer.site, stage.site))
     iterators = _solve(stage, pattern.indices, {it.var for it in stage.block.iters})(target.indices)
     predicate = _merged_predicate(stage, producer, iterators, pattern, target)
-    body = _replace_loads(substitute_stmt(stage.block.body, iterators), target.buffer, lambda _: value)
-    merged = attrs.evolve(producer.block, body=body, predicate=predicate, reads=None, writes=None)
+    body = _replace_loads(substitute_stmt(sequence(stage.block.children), iterators), target.buffer, lambda _: value)
+    merged = attrs.evolve(producer.block, init=None, body=body, predicate=predicate, reads=None, writes=None)
     stage.commit(
         edit(stage.root.body, [(producer.site.path, merged), (stage.site.path, None)]), release=[target.buffer]
     )
@@ -192,7 +192,7 @@ def reverse_compute_inline(sch: ScheduleCore, block: BlockRV | str) -> None:
 def _find_only_producer(stage: Stage) -> tuple[Stage, Load]:
     """The last block whose output only this one reads, and the one element of it that an instance loads."""
     is_own = is_by(stage.block)
-    loads = [load for stmt in walk(stage.block.body) for load in loads_in(*own_expressions(stmt))]
+    loads = [load for stmt in walk(sequence(stage.block.children)) for load in loads_in(*own_expressions(stmt))]
     for block in reversed(stage.state.get_block_scope(stage.scope).blocks):
         outputs = profile_of(block, stage.accesses.entry).outputs if block is not stage.block else []
         if patterns := {load.buffer: load for load in loads if load.buffer in outputs}:

@@ -34,7 +34,9 @@ def parallel(sch: ScheduleCore, loop: LoopRV) -> None:
 
 @primitive("Vectorize", inputs=("loop",))
 def vectorize(sch: ScheduleCore, loop: LoopRV) -> None:
-    """Run the iterations of `loop` in the lanes of vectors. Refused if one iteration may depend on another.
+    """Run the iterations of `loop` in the lanes of vectors.
+
+    Refused if one iteration may depend on another, unless the loop only folds the terms of a reduction.
 
     Before:                        After sch.vectorize(i):
         for i in range(8):             for i in T.vectorized(8):

@@ -9,6 +9,7 @@ import attrs
 from loopwright.ir.analysis.init_site import find_init_site
 from loopwright.ir.analysis.profile import profile_of
 from loopwright.ir.analysis.reductions import IDEMPOTENT, Component, Reduction, find_reduction, find_stored_values
+from loopwright.ir.analysis.regions import block_reads
 from loopwright.ir.conditions import split_condition
 from loopwright.ir.expr import TRUE, Buffer, Const, Expr, Load, Select, Var
 from loopwright.ir.index import constant, extreme, of_atom, to_index
@@ -91,9 +92,7 @@ class _Factoring:
     def _check_loops(self) -> None:
         stage, name = self.stage, self.loop.var.name
         if self.loop not in self.reducing:
-            raise StructureError(
-                f"loop {name} is not a reduction loop of {stage}", "choose one that moves a reduce iterator"
-            )
+            raise StructureError(f"loop {name} is not a reduction loop of {stage}", "choose a reduction loop")
         spatial = free_variables(*(binding for _, binding in self.spatial))
         if mixed := [x for x in self.reducing if x.var in spatial]:
             raise StructureError(
@@ -229,7 +228,7 @@ class _Factoring:
     def folding_block(self) -> Block:
         targets = [component.accumulator for component in self.reduction.components]
         at_start = {it.var: it.start for it, _ in self.reduce}
-        return attrs.evolve(
+        block = attrs.evolve(
             self.block,
             iters=(attrs.evolve(self.lane, kind=IterKind.REDUCE), *(it for it, _ in self.spatial)),
             bindings=(self.loop.var, *(binding for _, binding in self.spatial)),
@@ -239,6 +238,9 @@ class _Factoring:
             reads=None,
             writes=None,
         )
+        # Traces number a tuple's partial results in the order of its stores, whichever the selection looks at first.
+        position = {buffer: number for number, buffer in enumerate(self.buffers)}
+        return attrs.evolve(block, reads=tuple(sorted(block_reads(block), key=lambda r: position.get(r.buffer, -1))))
 
 
 def _store_all(targets: Sequence[Load], values: Sequence[Expr]) -> Stmt:
