@@ -10,6 +10,10 @@ demo: .venv/ready
 test: .venv/ready
 	$(BIN)/pytest -q -n auto
 
+N ?= 20000
+fuzz: .venv/ready
+	$(BIN)/python tests/fuzz/run.py --count $(N)
+
 lint: typed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
