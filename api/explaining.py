@@ -50,7 +50,9 @@ def diff_steps(old: Trace, new: Trace) -> list[str]:
     shapes = [[re.sub(r"\b([blv])\d+\b", r"\1", call) for call in side] for side in calls]
     renamed: dict[str, str] = {}
     lines = []
-    for tag, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, *shapes, False).get_opcodes():
+    for tag, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(
+        None, shapes[0], shapes[1]
+    ).get_opcodes():
         olds, news = range(old_start, old_end), range(new_start, new_end)
         if len(olds) != len(news):
             lines += [f"-{index + 1:>4}  {calls[0][index]}" for index in olds]

@@ -74,10 +74,16 @@ def replay(path: PathLike, program: PrimFunc | IRModule | None = None, *, adapt:
     program is a TraceError. With `adapt` the nearest one that fits is taken, warned of, and kept in the schedule's
     `adaptations`. If one of TVM's files ends with `meta_schedule.*` requests still open, they are carried out.
     """
-    trace = load_trace(path, program)
-    sch = start_schedule(trace, path, program)
-    trace.apply_to_schedule(sch, adapt=adapt)
-    if not trace.has_program:
+    return replay_loaded(load_trace(path, program), path, program, adapt)
+
+
+def replay_loaded(
+    trace: Trace, path: PathLike, program: PrimFunc | IRModule | None, adapt: bool, until: int | None = None
+) -> Schedule:
+    """Replay the trace that came from `path`, to its end or to the step `until`."""
+    sch = _start_schedule(trace, path, program)
+    (trace if until is None else trace.until(until)).apply_to_schedule(sch, adapt=adapt)
+    if until is None and not trace.has_program:
         carry_out_requests(sch)
     return sch
 
@@ -91,8 +97,8 @@ def load_trace(path: PathLike, program: PrimFunc | IRModule | None) -> Trace:
     return MetaScheduleDatabase(name).best_trace(program)
 
 
-def start_schedule(trace: Trace, path: PathLike, program: PrimFunc | IRModule | None) -> Schedule:
-    """An empty schedule for a loaded trace. Its seed is fixed, so that steps with no decision replay alike each time."""
+def _start_schedule(trace: Trace, path: PathLike, program: PrimFunc | IRModule | None) -> Schedule:
+    """An empty schedule for a loaded trace. Its seed is fixed, so steps with no decision replay alike each time."""
     if program is not None:
         _check_program(program)
         return Schedule(program, seed=0)

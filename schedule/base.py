@@ -90,8 +90,8 @@ class ScheduleBase(ScheduleHistory):
         """What a handle, a block name or an sref stands for now: a loop, a block or an integer."""
         if isinstance(rand_var_or_sref, ExprRV | int):
             return self.int_value(rand_var_or_sref)
-        target: Any = rand_var_or_sref
-        stmt: For | Block = self.state.stmt(target if isinstance(target, SRef | SRefView) else self.any_sref(target))
+        target: Any = rand_var_or_sref.sref if isinstance(rand_var_or_sref, SRefView) else rand_var_or_sref
+        stmt: For | Block = self.state.stmt(target if isinstance(target, SRef) else self.any_sref(target))
         return stmt
 
     def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | str | Block | For) -> SRefView | None:

@@ -76,7 +76,7 @@ class ScheduleCore:
         self._steps: list[Step] = []
         self._undone: tuple[tuple[Step, ...], ...] = ()
         self._running: _Running | None = None
-        self._reference = weakref.ref(self)
+        self._reference: weakref.ref[Any] = weakref.ref(self)
 
     # What handles stand for.
 

@@ -11,10 +11,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from loopwright.ir.errors import ScheduleError
-from loopwright.ir.expr import Buffer, Expr, Load, Var, find_constant
-from loopwright.ir.index import to_index
+from loopwright.ir.expr import Buffer, Load, Var, find_constant
+from loopwright.ir.index import Index, to_index
 from loopwright.ir.stmt import Block, For, ForKind, IRModule, IterKind, PrimFunc, Seq, Store
-from loopwright.ir.visit import free_variables, own_expressions, substitute, walk, walk_expr
+from loopwright.ir.visit import free_variables, own_expressions, walk, walk_expr
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
 
@@ -66,7 +66,7 @@ def _schedule_block(sch: Schedule, handle: BlockRV, limits: dict[str, int]) -> N
     width = limits.get("vectorize", 0)
     contiguous = _count_contiguous(block, loops, reducing) if width else 0
     inner = _count_within(loops[len(loops) - contiguous :], width)
-    if outer == contiguous == len(loops):
+    if outer and contiguous == len(loops):
         with _if_allowed(sch):
             tiles, lanes = sch.split(sch.fuse(*handles), [None, width])
             sch.parallel(tiles)
@@ -133,34 +133,36 @@ def _count_within(loops: Sequence[For], width: int) -> int:
 
 
 def _count_contiguous(block: Block, loops: Sequence[For], reducing: set[Var]) -> int:
-    """The innermost spatial loops, holding only this block, along which each access is contiguous or stands still."""
-    expected = dict.fromkeys(_accesses(block), 1)
+    """The innermost spatial loops that hold only this block, and that fuse with each access keeping one stride."""
+    expected = dict.fromkeys(_accesses(block), 0)
     for count, loop in enumerate(reversed(loops)):
         extent = find_constant(loop.extent)
         if not _is_free(loop, reducing) or loop.kind is not ForKind.SERIAL or isinstance(loop.body, Seq) or not extent:
             return count
         for access, step in expected.items():
-            if (stride := _find_stride(*access, loop.var)) not in (0, step):
-                return count
-            expected[access] = step * extent if stride else step
+            if stride := _find_stride(*access, loop.var):
+                if step not in (0, stride):
+                    return count
+                expected[access] = stride * extent
     return len(loops)
 
 
-def _accesses(block: Block) -> Iterator[tuple[Buffer, tuple[Expr, ...]]]:
+def _accesses(block: Block) -> Iterator[tuple[Buffer, tuple[Index, ...]]]:
     """Each access of the block's body, in terms of the loops around it."""
-    bound = {axis.var: binding for axis, binding in zip(block.iters, block.bindings, strict=True)}
+    bound = {axis.var: to_index(binding) for axis, binding in zip(block.iters, block.bindings, strict=True)}
     for stmt in walk(block.body):
         loads = [node for expr in own_expressions(stmt) for node in walk_expr(expr) if isinstance(node, Load)]
-        for access in [*loads, stmt] if isinstance(stmt, Store) else loads:
-            yield access.buffer, tuple(substitute(index, bound) for index in access.indices)
+        accesses: Sequence[Load | Store] = (*loads, stmt) if isinstance(stmt, Store) else loads
+        for access in accesses:
+            yield access.buffer, tuple(to_index(index).substitute(bound) for index in access.indices)
 
 
-def _find_stride(buffer: Buffer, indices: Sequence[Expr], var: Var) -> int | None:
+def _find_stride(buffer: Buffer, indices: Sequence[Index], var: Var) -> int | None:
     """How many elements an access moves when `var` grows by one, if that is a constant."""
     stride, scale = 0, 1
     for index, size in zip(reversed(indices), reversed(buffer.shape), strict=True):
-        terms = to_index(index).terms
-        if any(atom is not var and var in free_variables(atom) for atom in terms) or (var in terms and not scale):
+        step = index.terms.get(var, 0)
+        if var in (index - to_index(var) * step).variables or (step and not scale):
             return None
-        stride, scale = stride + terms.get(var, 0) * scale, scale * (find_constant(size) or 0)
+        stride, scale = stride + step * scale, scale * (find_constant(size) or 0)
     return stride

@@ -8,9 +8,21 @@ import sys
 
 
 def diff_lines(before: str, after: str, context: int = 2) -> list[str]:
-    """The changed lines of a text, marked + and -, with `context` lines around each change and "..." between."""
-    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=context))
-    return ["..." if line.startswith("@@") else line for line in lines[3:]]
+    """The changed lines of a text, marked + and -, with `context` lines around each change and "..." between.
+
+    A new loop indents all that it holds, so a line that only moved sideways does not count as changed, unless no
+    other line did.
+    """
+    old, new = before.splitlines(), after.splitlines()
+    keys = [line.lstrip() for line in old], [line.lstrip() for line in new]
+    matcher = difflib.SequenceMatcher(None, *((old, new) if keys[0] == keys[1] else keys))
+    lines: list[str] = []
+    for group in matcher.get_grouped_opcodes(context):
+        lines += ["..."] if lines else []
+        for tag, old_start, old_end, new_start, new_end in group:
+            lines += [f"-{line}" for line in old[old_start:old_end] if tag != "equal"]
+            lines += [f"{' ' if tag == 'equal' else '+'}{line}" for line in new[new_start:new_end]]
+    return lines
 
 
 def show_code(text: str, language: str = "python", *, numbered: bool = False) -> None:

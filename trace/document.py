@@ -74,8 +74,8 @@ def to_python(calls: Sequence[str], program: str | None, metadata: dict[str, Any
     """A `.py` file. PROGRAM comes last, so that a file cut at the end of a line is known to be cut."""
     quoted = "None"
     if program is not None:
-        escaped = re.sub(r'"(?=""|"?\Z)', r'\\"', program.replace("\\", "\\\\")).replace("\r", "\\r")
-        quoted = f'"""\\\n{escaped}"""'
+        escaped = re.sub(r'"(?="")', r'\\"', program.strip("\n").replace("\\", "\\\\")).replace("\r", "\\r")
+        quoted = f'"""\n{escaped}\n"""'
     parts = [
         f'FORMAT = ["{FORMAT}", {VERSION}]\nMETADATA = {format_value(metadata, label)}',
         write_function(calls, "def apply_trace(sch) -> None:"),
@@ -89,13 +89,15 @@ def check_python_version(text: str) -> bool:
     found = re.search(rf"""^FORMAT\s*=\s*[\[(]\s*["']{FORMAT}["']\s*,\s*(\d{{1,9}})""", text, re.MULTILINE)
     if found:
         _check_version(int(found[1]))
+        if not re.search(r"""^PROGRAM\s*=\s*(None|["']{3}|["'][^"'])""", text, re.MULTILINE):
+            raise TraceError("the file is cut short: it does not end with PROGRAM")
     return found is not None
 
 
 def from_constants(constants: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """The program and the metadata of a `.py` file of ours."""
     if "PROGRAM" not in constants:
-        raise TraceError("the file is cut short: it does not end with PROGRAM")
+        raise TraceError("the file is corrupted: PROGRAM is not a plain string")
     return _check_program(constants["PROGRAM"]), check_metadata(constants.get("METADATA", {}))
 
 
@@ -139,10 +141,10 @@ def parse_json(text: str) -> Any:
 
     try:
         try:
-            return json.loads(text)
+            return json.loads(text, strict=False)
         except json.JSONDecodeError:
             text = re.sub(rf"{_STRING}|,(?=\s*+[\]}}])", blank, re.sub(f"{_STRING}|{_COMMENT}", blank, text))
-            return json.loads(text)
+            return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         rest = text[error.pos :].strip()
         is_cut = error.msg != "Extra data" and re.fullmatch(r'"(?:[^"\\\n]|\\.)*+\\?|[\w.+\\-]*', rest) is not None

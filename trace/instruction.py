@@ -74,7 +74,7 @@ def describe_call(kind: InstructionKind, arguments: Mapping[str, Any], *, checke
         text = format_value(value, label)
         return text if len(text) <= 200 else text[:197] + "..."
 
-    parts = []
+    parts: list[str] = []
     for parameter in kind.parameters:
         value = arguments.get(parameter.name, parameter.default)
         if parameter.is_variadic:

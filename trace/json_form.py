@@ -84,7 +84,7 @@ def _read_instruction(row: Any, reading: Reading) -> Instruction:
     kind = kind_in_json(name)
     if not all(isinstance(output, str) for output in outputs):
         raise MismatchError(f"the outputs of {name} must be names, not {brief(outputs)}")
-    given = _spread(kind, "inputs", kind.inputs, [_read_input(value, reading.look_up) for value in inputs])
+    given = _spread(kind, "inputs", kind.inputs, [_read_input(value, reading) for value in inputs])
     given |= _spread(kind, "attrs", kind.attributes, attributes)
     reading.calls.append((kind, given.keys()))
     return reading.add(kind, given, outputs)
@@ -107,28 +107,28 @@ def _spread(kind: InstructionKind, part: str, parameters: Sequence[Parameter], s
     return given
 
 
-def _read_input(value: Any, look_up: Callable[[str], Any], depth: int = 0) -> Any:
+def _read_input(value: Any, reading: Reading, depth: int = 0) -> Any:
     if isinstance(value, _LISTS):
         if depth > MAX_NESTING:
             raise MismatchError(f"an input is nested past the limit of {MAX_NESTING} levels")
-        return [_read_input(item, look_up, depth + 1) for item in value]
+        return [_read_input(item, reading, depth + 1) for item in value]
     if not isinstance(value, str):
         return PLAIN_DATA.check(value) if isinstance(value, RandomVariable) else value
     if value == "None":
         return None
     if len(value) >= 2 and value[0] == value[-1] == '"':
         return value[1:-1]
-    if not any(symbol in value for symbol in "+-*/%"):
-        return look_up(value)
+    if value in reading.names or not any(symbol in value for symbol in "+-*/%"):
+        return reading.look_up(value)
     if len(value) > 100 * MAX_OPERATORS:
         raise MismatchError(f"the expression {brief(value)} is past the limit of {MAX_OPERATORS} operators")
     try:
         match parse_python(value).body:
             case [ast.Expr(value=node)]:
-                return _read_expression(node, look_up, 0)
+                return _read_expression(node, reading.look_up, 0)
     except SyntaxError:
         pass
-    return look_up(value)
+    return reading.look_up(value)
 
 
 def _read_expression(node: ast.expr, look_up: Callable[[str], Any], depth: int) -> Any:

@@ -53,7 +53,9 @@ def read_python(text: str) -> PythonTrace:
         reader.read(function.body)
     defines_program = any(_is_program(statement) for statement in module.body)
     if function is None and not reader.reading.insts and not (module.body and _is_blank(module.body)):
-        raise TraceError("the text holds " + ("a program, but no trace" if defines_program else "no steps of a trace"))
+        raise TraceError(
+            "the text holds " + ("a program, but no trace" if defines_program else "no steps; is it cut short?")
+        )
     if function is not None or not reader.looks_printed:
         reader.reading.calls.clear()  # TVM 0.8 printed no `def`, and a person's omissions tell no release.
     return PythonTrace(reader.reading, constants, defines_program)
@@ -73,7 +75,7 @@ def _parse(text: str) -> ast.Module:
                 raise error from None
     except SyntaxError as error:
         place = f"line {error.lineno}, column {error.offset or 1}: " if error.lineno else ""
-        is_cut = "never closed" in error.msg or "unterminated" in error.msg
+        is_cut = "never closed" in error.msg or "unterminated" in error.msg or error.lineno == text.count("\n") + 1
         raise TraceError(f"{place}not valid Python: {error.msg}{'; is it cut short?' if is_cut else ''}") from None
 
 

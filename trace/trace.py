@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -200,7 +201,7 @@ class Trace:
     def __str__(self) -> str:
         calls = write_calls(self._insts, self._decisions)
         if self._counts_own_output:
-            return "\n".join(["# Read indices are those of TVM 0.8, which counts a reduction's own output.", *calls])
+            return "\n".join(["TVM_RELEASE = 0.8", *calls])
         return write_function(calls)
 
     __repr__ = __str__
@@ -240,6 +241,15 @@ class Trace:
             data = content.to_json().encode() if suffix == ".json" else content.to_msgpack()
         files.write_atomically(name, data)
 
+    def save_for_tvm(self, path: files.PathLike) -> None:
+        """Write only the steps, in the JSON or the Python form that TVM reads, as the name ends in .json or .py."""
+        name = files.check_path(path)
+        suffix = os.path.splitext(name)[1].lower()
+        if suffix not in (".json", ".py"):
+            raise TraceError(f"cannot write {name}: the name of a file for TVM must end in .json or .py")
+        text = json.dumps(self.as_json(), ensure_ascii=False) if suffix == ".json" else write_function(self.as_python())
+        files.write_atomically(name, f"{text}\n".encode())
+
     @staticmethod
     def from_json(data: object) -> Trace:
         """Read TVM's JSON form, of any release from 0.8 on, or the content of a `.json` file: as data or as text."""
@@ -261,7 +271,9 @@ class Trace:
         if is_ours:
             found.reading.calls.clear()
             return _from_reading(found.reading, *document.from_constants(found.constants))
-        return _from_reading(found.reading, text if found.defines_program else None)
+        trace = _from_reading(found.reading, text if found.defines_program else None)
+        trace._counts_own_output |= found.constants.get("TVM_RELEASE") == 0.8
+        return trace
 
     @staticmethod
     def load(path: files.PathLike) -> Trace:
