@@ -56,16 +56,18 @@ class Call:
         aliases = _find_aliases(nest, arrays)
         clashing = staging.find_clashing(signature, {b: array for b, array in arrays.items() if b not in aliases})
         copies = {b: _copy(b, a) for b, a in arrays.items() if b in clashing or not staging.is_addressable(a)}
-        self.ready: dict[Param, Any] = {**given, **copies}
+        self.ready: dict[Param, Any] = dict(given)
+        self.ready |= copies.items()
         self.ready |= {source: self.ready[output] for source, output in aliases.items()}
-        self.allocated = [buffer for buffer in shapes if buffer not in given]
+        absent = [buffer for buffer in shapes if buffer not in given]
         self.has_copies = bool(copies)
         steps = {buffer: _strides(self.ready[buffer], shapes[buffer]) for buffer in arrays}
-        for buffer in self.allocated:
+        for buffer in absent:
             order = _output_strides(nest, buffer, shapes[buffer], steps)
             is_zeroed = buffer not in signature.overwritten
             self.ready[buffer] = staging.allocate(buffer, shapes[buffer], order, is_zeroed=is_zeroed)
-        steps |= {buffer: _strides(self.ready[buffer], shapes[buffer]) for buffer in self.allocated}
+        self.allocated: dict[Buffer, Array] = {buffer: self.ready[buffer] for buffer in absent}
+        steps |= {buffer: _strides(array, shapes[buffer]) for buffer, array in self.allocated.items()}
         _learn_strides(steps, shapes, known)
         params = signature.params
         self.layout = Layout(
@@ -80,7 +82,7 @@ class Call:
         for param, value in self._given.items():
             if param in self._signature.outputs and self.ready[param] is not value:
                 value[...] = self.ready[param]
-        return staging.pack_results([self.ready[buffer] for buffer in self.allocated])
+        return staging.pack_results(list(self.allocated.values()))
 
 
 def number_as_array(buffer: Buffer, value: object) -> object:

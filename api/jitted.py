@@ -13,6 +13,7 @@ from loopwright.backends import cache
 from loopwright.backends.binary import Binary, compile_function
 from loopwright.backends.runtime import staging
 from loopwright.backends.runtime.loaded import Loaded
+from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Signature
 from loopwright.backends.target import host_target
 from loopwright.ir.errors import ArgumentError
@@ -24,16 +25,8 @@ if TYPE_CHECKING:
     from loopwright.schedule.schedule import Schedule
     from loopwright.tuning.nests import Nest
 
-#: The kernels that one function keeps loaded. Older ones come back from the disk cache.
-MAX_VARIANTS = 256
-
-
-@attrs.frozen
-class _Shortcut:
-    """How to repeat a call: the kernel, and for each trailing output its buffer, shape, strides and need of zeros."""
-
-    loaded: Loaded
-    outputs: tuple[tuple[Buffer, tuple[int, ...], tuple[int, ...] | None, bool], ...]
+#: Stands in for an input that is the output itself, which the kernel reads through the output's address.
+_UNUSED = np.zeros((), "bool")
 
 
 class JitFunction:
@@ -44,21 +37,24 @@ class JitFunction:
         self._signature = attrs.evolve(Signature.of(func), is_specialized=True)
         self._fixed = fixed_variables(self._signature)
         self._variants: dict[Layout, Loaded] = {}
-        self._shortcuts: dict[object, _Shortcut] = {}
+        self._shortcuts: dict[object, Shortcut] = {}
+        self._in_place: dict[object, tuple[Loaded, tuple[tuple[int, int], ...]]] = {}
         self._latest: Loaded | None = None
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if named:
             return self._call_slowly(arguments, named, None)
         latest = self._latest
-        if latest is not None and latest.try_call(*arguments):
+        if latest is not None and (status := latest.enter(*arguments)) >= 0:
+            if status:
+                raise latest.failure(status)
             return None
-        key = tuple([(value.shape, value.strides) if type(value) is np.ndarray else None for value in arguments])
-        if (shortcut := self._shortcuts.get(key)) is not None:
-            results = [staging.allocate(b, shape, s, is_zeroed=zeroed) for b, shape, s, zeroed in shortcut.outputs]
-            if shortcut.loaded.try_call(*arguments, *results):
-                self._latest = shortcut.loaded
-                return staging.pack_results(results)
+        key = layout_key(arguments)
+        if (shortcut := self._shortcuts.get(key)) and (results := shortcut.try_call(arguments)) is not None:
+            self._latest = shortcut.loaded
+            return staging.pack_results(results)
+        if key in self._in_place and self._try_in_place(arguments, key):
+            return None
         return self._call_slowly(arguments, named, key)
 
     def schedule(self, /, *arguments: Any, **named: Any) -> Schedule:
@@ -80,20 +76,25 @@ class JitFunction:
     def _prepare(self, positional: Sequence[object], named: Mapping[str, object]) -> Call:
         return Call(self._signature, self._nest, self._signature.assign(positional, named, number_as_array))
 
+    def _try_in_place(self, arguments: Sequence[object], key: object) -> bool:
+        loaded, aliases = self._in_place.get(key, (None, ()))
+        passed = list(arguments)
+        for source, output in aliases:
+            if arguments[source] is not arguments[output]:
+                return False
+            passed[source] = _UNUSED
+        return loaded is not None and loaded.try_call(*passed)
+
     def _call_slowly(self, positional: Sequence[object], named: Mapping[str, object], key: object) -> Any:
         call, params = self._prepare(positional, named), self.func.params
-        loaded = self._variants.get(call.layout) or _remember(self._variants, call.layout, self._load(call.layout))
+        loaded = self._variants.get(call.layout) or remember(self._variants, call.layout, self._load(call.layout))
         loaded.run([staging.encode_slot(param, call.ready[param]) for param in params])
-        is_trailing = tuple(call.allocated) == params[len(positional) :]
-        if key is not None and is_trailing and not call.has_copies and not call.layout.aliases:
-            outputs = [self._output_plan(buffer, call.ready[buffer]) for buffer in call.allocated]
-            _remember(self._shortcuts, key, _Shortcut(loaded, tuple(outputs)))
-            self._latest = loaded
+        if key is not None and tuple(call.allocated) == params[len(positional) :] and not call.has_copies:
+            if call.layout.aliases:
+                remember(self._in_place, key, (loaded, call.layout.aliases))
+            else:
+                self._latest = remember(self._shortcuts, key, Shortcut(loaded, self._signature, call.allocated)).loaded
         return call.finish()
-
-    def _output_plan(self, buffer: Buffer, array: Any) -> tuple[Buffer, tuple[int, ...], tuple[int, ...] | None, bool]:
-        steps = None if array.flags.c_contiguous else tuple(step // array.itemsize for step in array.strides)
-        return buffer, array.shape, steps, buffer not in self._signature.overwritten
 
     def _load(self, layout: Layout) -> Loaded:
         target = host_target()
@@ -120,18 +121,19 @@ class JitFunction:
 
     def _exact_signature(self, layout: Layout) -> Signature:
         """A signature that admits just the arguments of this layout, for the compiled entry to check."""
-        params: dict[Buffer | Var, Buffer | Var] = {}
-        for param, shape, steps in zip(self.func.params, layout.shapes, layout.strides, strict=True):
-            own = tuple(map(integer, steps[len(steps) - len(shape) :]))
-            is_buffer = isinstance(param, Buffer)
-            params[param] = (
-                Buffer(param.name, tuple(map(integer, shape)), param.dtype, strides=own) if is_buffer else param
-            )
-        outputs = frozenset(
-            new for old, new in params.items() if isinstance(new, Buffer) and old in self._signature.outputs
-        )
+        params: list[Buffer | Var] = []
+        for position, param in enumerate(self.func.params):
+            shape, steps = layout.shapes[position], layout.strides[position]
+            if position in dict(layout.aliases):
+                param = Buffer(param.name, (), _UNUSED.dtype.name)
+            elif isinstance(param, Buffer):
+                own = tuple(map(integer, steps[len(steps) - len(shape) :]))
+                param = Buffer(param.name, tuple(map(integer, shape)), param.dtype, strides=own)
+            params.append(param)
+        pairs = zip(self.func.params, params, strict=True)
+        outputs = frozenset(new for old, new in pairs if isinstance(new, Buffer) and old in self._signature.outputs)
         pinned = dict(zip(self._fixed, layout.sizes, strict=True))
-        return Signature(self.func, tuple(params.values()), (), outputs, frozenset(), pinned)
+        return Signature(self.func, tuple(params), (), outputs, frozenset(), pinned)
 
 
 def jit(func: PrimFunc | IRModule) -> JitFunction:
@@ -150,14 +152,6 @@ def jit(func: PrimFunc | IRModule) -> JitFunction:
 
 def _widened(var: Var, size: int) -> str:
     return var.dtype if -(2**31) <= size < 2**31 else "int64"
-
-
-def _remember(table: dict[Any, Any], key: object, value: Any) -> Any:
-    """Add an entry, and drop the oldest beyond the limit. It takes no lock, so a race costs at most a second build."""
-    table[key] = value
-    for old in list(table)[:-MAX_VARIANTS]:
-        table.pop(old, None)
-    return value
 
 
 @functools.lru_cache(maxsize=64)

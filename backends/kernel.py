@@ -16,15 +16,16 @@ from loopwright.backends.abi import BODY, Temporary
 from loopwright.backends.binary import Binary, compile_function
 from loopwright.backends.cache import compiler_version
 from loopwright.backends.runtime.loaded import Loaded
+from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Signature
-from loopwright.backends.runtime.staging import Staged, allocate, pack_results
+from loopwright.backends.runtime.staging import Staged, pack_results
 from loopwright.backends.target import Target, find_obstacle, host_target
 from loopwright.ir.errors import ArgumentError, KernelError
-from loopwright.ir.expr import Buffer
 from loopwright.ir.stmt import PrimFunc
 
 if TYPE_CHECKING:
     from loopwright.backends.measure import Timing
+    from loopwright.backends.report import Report
 
 
 class Kernel:
@@ -39,6 +40,7 @@ class Kernel:
         self.func, self.target = func, target
         self._binary, self._signature = binary, Signature.of(func)
         self._loaded = None if find_obstacle(target) else Loaded(binary, self._signature)
+        self._shortcuts: dict[object, Shortcut] = {}
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         loaded = self._loaded
@@ -74,13 +76,19 @@ class Kernel:
         """Time calls on these arguments for about `seconds`. Outputs that are left off are allocated only once."""
         from loopwright.backends.measure import measure
 
-        if not isinstance(seconds, numbers.Real) or not 0 <= seconds < math.inf:
-            raise ArgumentError(f"seconds must be a number that is not negative, but is {seconds!r}")
+        _check_seconds(seconds)
         given = self._signature.assign(arguments, {})
         results = self(*arguments)
         made = iter(results if isinstance(results, tuple) else (results,))
         complete = [given[param] if param in given else next(made) for param in self.func.params]
         return measure(functools.partial(self.__call__, *complete), seconds)
+
+    def report(self, *arguments: Any, seconds: float = 0.2) -> Report:
+        """Time the kernel and describe it, beside this machine's peaks. The arguments are random if none are given."""
+        from loopwright.backends.report import make_report
+
+        _check_seconds(seconds)
+        return make_report(self, arguments, seconds)
 
     def export(self, path: str | os.PathLike[str], *, name: str | None = None) -> Path:
         """Write an object file (.o) or a shared library (.so), and a C header beside it, whose path is returned.
@@ -105,28 +113,17 @@ class Kernel:
         return _restore, (self.func.script(), self.func.name, self.target, fingerprint, self._binary.to_bytes())
 
     def _call_slowly(self, loaded: Loaded, positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
-        if not named and (shapes := self._fixed_outputs.get(len(positional))):
-            results = [allocate(buffer, shape, None, is_zeroed=is_zeroed) for buffer, shape, is_zeroed in shapes]
-            if loaded.try_call(*positional, *results):
-                return pack_results(results)
+        key = None if named else layout_key(positional)
+        if (shortcut := self._shortcuts.get(key)) and (results := shortcut.try_call(positional)):
+            return pack_results(results)
         arguments = self._signature.assign(positional, named)
         if len(arguments) == len(self.func.params) and loaded.try_call(*arguments.values()):
             return None
         staged = Staged(self._signature, arguments)
         loaded.run(staged.slots())
+        if key is not None and staged.allocated and tuple(staged.allocated) == self.func.params[len(positional) :]:
+            remember(self._shortcuts, key, Shortcut(loaded, self._signature, staged.allocated))
         return staged.finish()
-
-    @functools.cached_property
-    def _fixed_outputs(self) -> dict[int, list[tuple[Buffer, tuple[int, ...], bool]]]:
-        """By the number of arguments: the last outputs, where their shapes are constants, and which need zeroing."""
-        signature, params = self._signature, self.func.params
-        plans: dict[int, list[tuple[Buffer, tuple[int, ...], bool]]] = {len(params): []}
-        for position, param in reversed(list(enumerate(params))):
-            if not isinstance(param, Buffer) or param not in signature.outputs or param.strides or signature.extents:
-                break
-            plan = (param, signature.shape_of(param, {}), param not in signature.overwritten)
-            plans[position] = [plan, *plans[position + 1]]
-        return plans
 
 
 class ModuleKernel(Kernel):
@@ -153,6 +150,11 @@ class ModuleKernel(Kernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModuleKernel, (self._kernels,)
+
+
+def _check_seconds(seconds: float) -> None:
+    if not isinstance(seconds, numbers.Real) or not 0 <= seconds < math.inf:
+        raise ArgumentError(f"seconds must be a number that is not negative, but is {seconds!r}")
 
 
 def _fingerprint(signature: Signature) -> tuple[str, ...]:

@@ -137,7 +137,8 @@ def _constant(var: Var, value: Any) -> Const:
 
 def _read_layout(buffer: Buffer, value: Any) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """The shape, and the strides if `value` gives any."""
-    shape, strides = value, None
+    shape = value
+    strides: Sequence[object] | None = None
     if isinstance(value, np.ndarray):
         if value.dtype != buffer.dtype or any(stride % value.itemsize for stride in value.strides):
             raise ArgumentError(f"parameter {buffer.name}: expected an aligned {buffer.dtype} array, got {value.dtype}")

@@ -78,9 +78,11 @@ class _Scheduler:
         self.element_bytes = max(size_in_bytes(buffer.dtype) for buffer in self.operands)
         self.lanes = target.vector_bytes // self.element_bytes
         exprs = [part for stmt in walk(view.block) for expr in own_expressions(stmt) for part in walk_expr(expr)]
-        math_work = _MATH_WORK * len({part for part in exprs if isinstance(part, Call) and part.op in MATH_FUNCTIONS})
+        self.math_work = _MATH_WORK * len(
+            {part for part in exprs if isinstance(part, Call) and part.op in MATH_FUNCTIONS}
+        )
         moved = view.inputs if any(loop.is_reduce for loop in self.loops) else self.operands
-        work = math.prod(view.shape) * (math_work + sum(size_in_bytes(buffer.dtype) for buffer in moved))
+        work = math.prod(view.shape) * (self.math_work + sum(size_in_bytes(buffer.dtype) for buffer in moved))
         self.shares = _SHARES_PER_CORE * target.cores if work >= _PARALLEL_WORK and target.cores > 1 else 1
 
     def run(self) -> Schedule:
@@ -110,7 +112,11 @@ class _Scheduler:
         vector, *rest = inner or [outer.pop(0)]
         around = [outer[axis] for axis in (self._tile_order(tiles) if tiles else outer)]
         self._reorder([vector, *rest, *around])
-        remaining = self._vectorize(vector, 0)
+        remaining = self._vectorize(vector)
+        if rest and remaining:  # With neighbouring columns side by side, their strided loads become a transpose.
+            columns = self._split(rest[0], 16 // min(size_in_bytes(buffer.dtype) for buffer in self.operands))[0]
+            self._reorder([columns, *remaining])
+            self.sch.unroll(columns.handle)
         self._parallelize(around if tiles else [*remaining, *around])
 
     def _tile_order(self, tiles: Mapping[int, int]) -> list[int]:
@@ -163,7 +169,8 @@ class _Scheduler:
     def _reduce_across_lanes(self, axis: int) -> None:
         """Each lane is an output. A tile of outputs stays in the first cache while the input streams past."""
         budget = self.target.l1_bytes // 4 // self.element_bytes
-        inner, spatial = [], []
+        inner: list[_Loop] = []
+        spatial: list[_Loop] = []
         for loop in [self.loops[axis], *self.loops[:axis], *self.loops[axis + 1 :]]:
             is_inside = not inner or self.loops.index(loop) < min(map(self.loops.index, self._reduce_loops()))
             if not loop.is_reduce and is_inside and budget > 1:
@@ -224,15 +231,16 @@ class _Scheduler:
         if len(loops) > 1:
             self.sch.reorder(*(loop.handle for loop in reversed(loops)))
 
-    def _vectorize(self, loop: _Loop, axis: int) -> list[_Loop]:
+    def _vectorize(self, loop: _Loop) -> list[_Loop]:
         """Returns the loop that is left around the vector, if any. A short row takes narrower vectors, not masks."""
-        exact = strides.widest_vector(self.view.shape, list(self.operands.values()), axis, self.lanes)
+        exact = strides.widest_vector(self.view.shape, list(self.operands.values()), 0, self.lanes)
         if loop.extent < self.lanes and exact < loop.extent:
             self.sch.unroll(loop.handle)
             return []
-        lane, rest = self._split(
-            loop, exact if loop.extent < 4 * self.lanes and 2 * exact >= self.lanes else self.lanes
-        )
+        width = exact if loop.extent < 4 * self.lanes and 2 * exact >= self.lanes else self.lanes
+        is_long_run = loop.extent >= 256 * self.lanes and not self.math_work
+        is_dense = all(abs(steps[0]) <= 1 for steps in self.operands.values())
+        lane, rest = self._split(loop, 4 * width if is_long_run and is_dense else width)
         self.sch.vectorize(lane.handle)
         return [rest]
 

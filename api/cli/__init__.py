@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from loopwright import LoopwrightError, __version__
-from loopwright.cli import demo, run, show, trace_commands, verify
+from loopwright.cli import demo, export, run, show, trace_commands, verify
 
 __all__ = ["main"]
 
@@ -18,6 +18,7 @@ COMMANDS = [
     show.COMMAND,
     run.COMMAND,
     verify.COMMAND,
+    export.COMMAND,
     trace_commands.REPLAY,
     trace_commands.CONVERT,
     trace_commands.DIFF,

@@ -40,7 +40,9 @@ def target_machine(target: Target) -> Any:
     else:
         cpu, features = BASELINES[target.architecture], ",".join(f"+{name}" for name in sorted(target.features))
     architecture = llvm.Target.from_triple(target.triple)
-    return architecture.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    machine = architecture.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    machine.set_asm_verbosity(True)  # The comments mark loops and spills.
+    return machine
 
 
 @functools.cache

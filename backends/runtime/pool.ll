@@ -5,6 +5,9 @@
 ; caller works too and waits only for units that were taken, so a worker that is asleep, slow or lost in a fork never
 ; holds it up. A thread reads the job only while it holds units that it has not yet counted as done: until then the
 ; caller cannot return. While the pool is busy, a nested loop or another caller runs on its own thread.
+;
+; Linux often wakes a worker on the caller's own core, above all in a virtual machine, and leaves the two to take turns
+; there for tens of milliseconds. So a worker steps off that core, and bars it while it sleeps. No thread stays pinned.
 
 %pool.job = type { i64, ptr, ptr, i64, i64, i32 } ; epoch, task, closure, iterations a unit, units with one more, result
 
@@ -14,6 +17,8 @@
 @pool.queues = internal global [256 x [16 x i64]] zeroinitializer, align 128 ; next unit | end << 32
 @pool.threads = internal global i64 0, align 128                             ; 0 until the pool starts
 @pool.has_sleepers = internal global i64 0
+@pool.has_room = internal global i1 false                                    ; whether each thread can have a core
+@pool.caller_core = internal global i32 -1
 @pool.mutex = internal global [16 x i64] zeroinitializer, align 16
 @pool.condition = internal global [16 x i64] zeroinitializer, align 16
 @pool.variable = private constant [23 x i8] c"LOOPWRIGHT_NUM_THREADS\00"
@@ -58,6 +63,7 @@ define internal void @pool.forget() nounwind {
   store i64 0, ptr @pool.threads
   store i64 0, ptr @pool.busy
   store i64 0, ptr @pool.has_sleepers
+  store i32 -1, ptr @pool.caller_core
   call void @llvm.memset.p0.i64(ptr @pool.queues, i8 0, i64 32768, i1 false)
   ret void
 }
@@ -74,6 +80,7 @@ entry:
   store i64 %longer, ptr getelementptr (%pool.job, ptr @pool.job, i32 0, i32 4)
   store atomic i32 0, ptr getelementptr (%pool.job, ptr @pool.job, i32 0, i32 5) monotonic, align 4
   store atomic i64 %units, ptr @pool.unfinished monotonic, align 8
+  call void @pool.note_caller_core()
   %round_up = sub i64 %threads, 1
   br label %fill
 fill:
@@ -99,6 +106,20 @@ wake:
   store atomic i64 0, ptr @pool.has_sleepers monotonic, align 8
   call i32 @pthread_mutex_unlock(ptr @pool.mutex)
   call i32 @pthread_cond_broadcast(ptr @pool.condition)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @pool.note_caller_core() alwaysinline nounwind {
+  %core = call i32 @sched_getcpu()
+  %noted = load atomic i32, ptr @pool.caller_core monotonic, align 4
+  %has_moved = icmp ne i32 %core, %noted
+  %has_room = load i1, ptr @pool.has_room
+  %matters = and i1 %has_moved, %has_room
+  br i1 %matters, label %note, label %done
+note:
+  store atomic i32 %core, ptr @pool.caller_core monotonic, align 4
   br label %done
 done:
   ret void
@@ -200,16 +221,26 @@ done:
 define internal ptr @pool.work(ptr %argument) nounwind {
 entry:
   %self = ptrtoint ptr %argument to i64
+  %masks = alloca %system.masks
   br label %serve
 serve:
   %epoch = load atomic i64, ptr @pool.job acquire, align 8
+  %core = call i32 @sched_getcpu()
+  %caller_core = load atomic i32, ptr @pool.caller_core monotonic, align 4
+  %is_crowding = icmp eq i32 %core, %caller_core
+  br i1 %is_crowding, label %step_aside, label %help
+step_aside:
+  call void @system.bar_core(ptr %masks, i32 %core)
+  call void @system.unbar_core(ptr %masks)
+  br label %help
+help:
   call void @pool.drain(i64 %self)
-  call void @pool.await_job(i64 %epoch)
+  call void @pool.await_job(i64 %epoch, ptr %masks)
   br label %serve
 }
 
 ; Return once the epoch has moved on from %seen: spin for half a millisecond, then sleep.
-define internal void @pool.await_job(i64 %seen) alwaysinline nounwind {
+define internal void @pool.await_job(i64 %seen, ptr %masks) alwaysinline nounwind {
 entry:
   %start = call i64 @pool.nanoseconds()
   br label %look
@@ -228,6 +259,8 @@ clock:
   %is_brief = icmp ult i64 %waited, 500000
   br i1 %is_brief, label %look, label %lock
 lock:
+  %caller_core = load atomic i32, ptr @pool.caller_core monotonic, align 4
+  call void @system.bar_core(ptr %masks, i32 %caller_core)
   call i32 @pthread_mutex_lock(ptr @pool.mutex)
   br label %recheck
 recheck:
@@ -240,6 +273,7 @@ sleep:
   br label %recheck
 unlock:
   call i32 @pthread_mutex_unlock(ptr @pool.mutex)
+  call void @system.unbar_core(ptr %masks)
   br label %done
 done:
   ret void
@@ -267,7 +301,10 @@ entry:
 started:
   ret i64 %known
 start:
-  %threads = call i64 @pool.wanted_threads()
+  %allowed = call i64 @system.allowed_cores()
+  %threads = call i64 @pool.wanted_threads(i64 %allowed)
+  %has_room = icmp ule i64 %threads, %allowed
+  store i1 %has_room, ptr @pool.has_room
   store atomic i64 %threads, ptr @pool.threads monotonic, align 8
   call i32 @pthread_mutex_init(ptr @pool.mutex, ptr null)
   call i32 @pthread_cond_init(ptr @pool.condition, ptr null)
@@ -288,7 +325,7 @@ done:
   ret i64 %threads
 }
 
-define internal i64 @pool.wanted_threads() alwaysinline nounwind {
+define internal i64 @pool.wanted_threads(i64 %allowed) alwaysinline nounwind {
   %text = call ptr @getenv(ptr @pool.variable)
   %is_unset = icmp eq ptr %text, null
   br i1 %is_unset, label %detect, label %parse
@@ -300,7 +337,6 @@ parse:
 given:
   ret i64 %asked
 detect:
-  %allowed = call i64 @system.allowed_cores()
   %quota = call i64 @host.core_quota()
   %cores = call i64 @llvm.umin.i64(i64 %allowed, i64 %quota)
   %capped = call i64 @llvm.umin.i64(i64 %cores, i64 256)
@@ -308,6 +344,7 @@ detect:
   ret i64 %threads
 }
 
+declare i32 @sched_getcpu()
 declare ptr @getenv(ptr)
 declare i64 @atol(ptr)
 declare i32 @timespec_get(ptr, i32)

@@ -62,7 +62,7 @@ def _names_any(code: bytes, symbols: Sequence[str]) -> bool:
 
 def _pool_and_heap_text(host: str, target: Target) -> str:
     relax, declaration = _RELAX[target.architecture]
-    return "\n".join([*(read_source(name, relax=relax) for name in ("pool", "heap", "system", host)), declaration])
+    return "\n".join([*(read_source(name, relax=relax) for name in ("system", "pool", "heap", host)), declaration])
 
 
 @functools.cache

@@ -208,7 +208,7 @@ def as_array(buffer: Buffer, value: object) -> Array:
     if getattr(value, "is_neg", bool)():  # PyTorch negates lazily, and exports the memory without the sign.
         raise mismatch(buffer, "a tensor that holds its values", "a lazily negated one; pass its .resolve_neg()")
     try:
-        return np.from_dlpack(value)  # type: ignore[arg-type]
+        return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise mismatch(buffer, f"a CPU tensor of {buffer.dtype}", f"one that cannot be shared: {error}") from None
 

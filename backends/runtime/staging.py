@@ -37,11 +37,13 @@ class Staged:
         self._copied = [buffer for buffer in arrays if buffer not in self._ready]
         for buffer in self._copied:
             self._ready[buffer] = self._copy(buffer, arrays[buffer])
-        self._allocated = [param for param in signature.params if isinstance(param, Buffer) and param not in arguments]
-        for buffer in self._allocated:
+        absent = [param for param in signature.params if isinstance(param, Buffer) and param not in arguments]
+        for buffer in absent:
             shape = signature.shape_of(buffer, self._sizes)
             strides = self._choose_strides(buffer, shape)
             self._ready[buffer] = allocate(buffer, shape, strides, is_zeroed=buffer not in signature.overwritten)
+        #: The outputs that were left off.
+        self.allocated: dict[Buffer, Array] = {buffer: self._ready[buffer] for buffer in absent}
 
     def slots(self) -> list[int]:
         """The body's slots, as `abi` lays them out."""
@@ -53,7 +55,7 @@ class Staged:
         for buffer in self._copied:
             if buffer in self._signature.outputs:
                 self._given[buffer][...] = self._ready[buffer]
-        return pack_results([self._ready[buffer] for buffer in self._allocated])
+        return pack_results(list(self.allocated.values()))
 
     def _adopt(self, buffer: Buffer, array: Array) -> bool:
         """Whether `array` can be used as it is. If so, its strides give their values to the stride variables."""
@@ -105,7 +107,7 @@ class Staged:
                     raise ArgumentError(f"parameter {buffer.name}: {line.var.name} = {value} is no {line.var.dtype}")
                 self._sizes[line.var] = value
                 span += (line.scale * value + line.offset) * max(extent - 1, 0)
-        strides = tuple(value for _, stride in axes if (value := find_value(stride, self._sizes)) is not None)
+        strides = tuple(step for _, stride in axes if (step := find_value(stride, self._sizes)) is not None)
         if len(strides) < len(axes):
             raise ArgumentError(f"parameter {buffer.name}: nothing determines its strides {shape_text(buffer.strides)}")
         return strides

@@ -1,5 +1,7 @@
 ; What the pool and the heap need from Linux and from the processor. $relax is the instruction for a spinning thread.
 
+%system.masks = type { [128 x i64], [128 x i64], i1 } ; the affinity before, the one now, whether they differ
+
 ; One round of a spin. Every 128th gives the core away, in case the awaited thread needs it, and returns true.
 define internal i1 @system.spin(i64 %round) alwaysinline nounwind {
   %phase = and i64 %round, 127
@@ -35,6 +37,54 @@ unknown:
   ret i64 1
 }
 
+; Keep this thread off %core, if it has another, until `unbar_core`.
+define internal void @system.bar_core(ptr %masks, i32 %core) noinline nounwind {
+  %now = getelementptr %system.masks, ptr %masks, i32 0, i32 1
+  %flag = getelementptr %system.masks, ptr %masks, i32 0, i32 2
+  store i1 false, ptr %flag
+  %is_known = icmp ult i32 %core, 8192
+  br i1 %is_known, label %read, label %done
+read:
+  %read_status = call i32 @sched_getaffinity(i32 0, i64 1024, ptr %masks)
+  %was_read = icmp eq i32 %read_status, 0
+  br i1 %was_read, label %bar, label %done
+bar:
+  call ptr @memcpy(ptr %now, ptr %masks, i64 1024)
+  %position = lshr i32 %core, 5
+  %place = getelementptr i32, ptr %now, i32 %position
+  %word = load i32, ptr %place
+  %shift = and i32 %core, 31
+  %bit = shl i32 1, %shift
+  %others = xor i32 %bit, -1
+  %cleared = and i32 %word, %others
+  store i32 %cleared, ptr %place
+  %status = call i32 @sched_setaffinity(i32 0, i64 1024, ptr %now)
+  %is_barred = icmp eq i32 %status, 0
+  store i1 %is_barred, ptr %flag
+  br label %done
+done:
+  ret void
+}
+
+; An affinity that somebody else has set meanwhile stands.
+define internal void @system.unbar_core(ptr %masks) noinline nounwind {
+  %found = alloca [128 x i64]
+  %now = getelementptr %system.masks, ptr %masks, i32 0, i32 1
+  %flag = getelementptr %system.masks, ptr %masks, i32 0, i32 2
+  %is_barred = load i1, ptr %flag
+  br i1 %is_barred, label %compare, label %done
+compare:
+  call i32 @sched_getaffinity(i32 0, i64 1024, ptr %found)
+  %difference = call i32 @memcmp(ptr %found, ptr %now, i64 1024)
+  %is_ours = icmp eq i32 %difference, 0
+  br i1 %is_ours, label %restore, label %done
+restore:
+  call i32 @sched_setaffinity(i32 0, i64 1024, ptr %masks)
+  br label %done
+done:
+  ret void
+}
+
 ; Ask for huge pages (MADV_HUGEPAGE) in a block of 4 MiB or more, as NumPy does for its arrays.
 define internal void @system.prefer_huge_pages(ptr %block, i64 %bytes) alwaysinline nounwind {
   %is_large = icmp uge i64 %bytes, 4194304
@@ -59,5 +109,8 @@ define internal void @system.after_fork() nounwind {
 
 declare i32 @sched_yield()
 declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @sched_setaffinity(i32, i64, ptr)
+declare ptr @memcpy(ptr, ptr, i64)
+declare i32 @memcmp(ptr, ptr, i64)
 declare i32 @madvise(ptr, i64, i32)
 declare i64 @llvm.ctpop.i64(i64)
