@@ -146,6 +146,10 @@ class Accesses:
         value = graph.splat(value, active.lanes)
         if spread.offsets is not None and not spread.terms:
             run = _longest_run(spread.offsets, 1)
+            if run == 1 and active.mask is None:
+                absolute = tuple([start.offset + offset for offset in spread.offsets])
+                memory.write(buffer, Op.STORE_STRIDED, (start.pointer, value), absolute)
+                return
             if run == active.lanes or active.mask is None:
                 op = self._store_op(buffer, run, active)
                 for lane in range(0, active.lanes, run):

@@ -6,6 +6,7 @@ from loopwright.backends.graph.nodes import Node, Op
 from loopwright.backends.graph.values import Graph
 from loopwright.ir.dtypes import BITS, integer_limits, is_float, is_signed, wrap
 from loopwright.ir.expr import MATH_FUNCTIONS
+from loopwright.ir.strides import Divider
 
 DIRECT = {
     "+": Op.ADD,
@@ -37,8 +38,10 @@ def apply_binary(graph: Graph, op: str, a: Node, b: Node) -> Node:
         return graph.both(a, b) if op == "and" else graph.either(a, b)
     if op in ("<<", ">>"):
         return _shift(graph, op, a, b)
-    quotient, remainder = _divide_floats(graph, a, b) if is_float(a.dtype) else divide(graph, a, b, op in ("//", "%"))
-    return quotient if op in ("//", "truncdiv") else remainder
+    if is_float(a.dtype):
+        wide = _divide_floats(graph, graph.convert(a, "float64"), graph.convert(b, "float64"))
+        return graph.convert(wide[op == "%"], a.dtype)
+    return divide(graph, a, b, op in ("//", "%"))[op in ("%", "truncmod")]
 
 
 def apply_call(graph: Graph, op: str, arguments: list[Node]) -> Node:
@@ -127,19 +130,24 @@ def divide(graph: Graph, a: Node, b: Node, floors: bool = True) -> tuple[Node, N
 
 
 def _divide_naturals(graph: Graph, a: Node, b: Node) -> tuple[Node, Node]:
-    """Unsigned division. A run-time divisor that outlives the dividend becomes a reciprocal, prepared where it is."""
-    dtype, unsigned = a.dtype, "u" + a.dtype
-    is_scalar = dtype == "int64" and a.lanes == b.lanes == 1
-    prepares = is_scalar and b.op is not Op.CONSTANT and b.region.depth < a.region.depth
+    """Unsigned division, as a multiplication where the dividend is small or a run-time divisor outlives it."""
+    dtype, unsigned, bits = a.dtype, "u" + a.dtype, max(a.high, b.high).bit_length() + 1
+    is_fixed = b.op is Op.CONSTANT and b.low == b.high
+    outlives = dtype == "int64" and a.lanes == b.lanes == 1 and b.region.depth < a.region.depth
+    divisor = graph.constant(b.low, unsigned) if is_fixed else graph.convert(b, unsigned)
     a = graph.convert(a, unsigned)
-    b = graph.constant(b.argument, unsigned, b.lanes) if b.op is Op.CONSTANT else graph.convert(b, unsigned)
-    if prepares:  # Below 2**63, this estimate is the quotient or one less.
-        quotient = graph.binary(Op.MULTIPLY_HIGH, a, graph.binary(Op.DIVIDE, graph.like(2**64 - 1, b), b))
-        is_short = graph.binary(Op.LESS_EQUAL, b, graph.binary(Op.SUBTRACT, a, graph.binary(Op.MULTIPLY, quotient, b)))
-        quotient = graph.binary(Op.ADD, quotient, graph.convert(is_short, unsigned))
+    if is_fixed and 2 * bits - 1 <= BITS[dtype]:
+        divider = Divider.prepare(b.low, bits)
+        scaled = graph.binary(Op.MULTIPLY, a, graph.like(divider.multiplier, a))
+        quotient = graph.binary(Op.SHIFT_RIGHT, scaled, graph.like(divider.shift, a))
+    elif outlives and not is_fixed:  # The reciprocal is prepared where the divisor is. The estimate may be one short.
+        reciprocal = graph.binary(Op.DIVIDE, graph.like(2**64 - 1, divisor), divisor)
+        quotient = graph.binary(Op.MULTIPLY_HIGH, a, reciprocal)
+        rest = graph.binary(Op.SUBTRACT, a, graph.binary(Op.MULTIPLY, quotient, divisor))
+        quotient = graph.binary(Op.ADD, quotient, graph.convert(graph.binary(Op.LESS_EQUAL, divisor, rest), unsigned))
     else:
-        quotient = graph.binary(Op.DIVIDE, a, b)
-    remainder = graph.binary(Op.SUBTRACT, a, graph.binary(Op.MULTIPLY, quotient, b))
+        quotient = graph.binary(Op.DIVIDE, a, divisor)
+    remainder = graph.binary(Op.SUBTRACT, a, graph.binary(Op.MULTIPLY, quotient, divisor))
     return graph.convert(quotient, dtype), graph.convert(remainder, dtype)
 
 

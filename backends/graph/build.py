@@ -15,9 +15,10 @@ from loopwright.backends.graph.memory import Memory, Storage
 from loopwright.backends.graph.nodes import POINTER, Node, Op, Region
 from loopwright.backends.graph.reductions import Partial
 from loopwright.backends.graph.temporaries import Temporaries
-from loopwright.backends.graph.transposes import transpose_strided_loads
+from loopwright.backends.graph.transposes import transpose_loads, transpose_stores
 from loopwright.backends.graph.values import Graph, find_truth
 from loopwright.backends.lowering.nodes import (
+    UNROLL_FACTOR,
     Abort,
     Accumulate,
     Allocate,
@@ -46,7 +47,8 @@ def build_graph(program: Program) -> FunctionGraph:
     builder = _Builder(program)
     builder.statement(program.body)
     builder.fence()
-    transpose_strided_loads(builder.graph, builder.memory.strided_loads)
+    transpose_loads(builder.graph, builder.memory.strided_loads.values())
+    transpose_stores(builder.graph, builder.graph.root)
     return FunctionGraph(builder.graph.root, tuple(builder.expressions.errors), tuple(builder.temporaries.report))
 
 
@@ -164,10 +166,16 @@ class _Builder:
         if isinstance(loop, VectorLoop):
             self._vectorize(loop, start, count)
         elif count.is_constant and (loop.kind is ForKind.UNROLLED or count.constant == 1):
-            for step in range(count.constant):
-                self._iteration(loop, start.shifted(step))
+            self._unrolled(loop, start, count.constant)
+        elif (factor := loop.annotations.get(UNROLL_FACTOR)) is not None:
+            trips = Linear({}, count.constant // factor)
+            self._repeat(loop, trips, factor, lambda at: self._unrolled(loop, start.plus(at), factor))
         else:
-            self._repeat(loop, count, 1, lambda counter: self._iteration(loop, start.plus(counter)))
+            self._repeat(loop, count, 1, lambda at: self._iteration(loop, start.plus(at)))
+
+    def _unrolled(self, loop: For, start: Linear, count: int) -> None:
+        for step in range(count):
+            self._iteration(loop, start.shifted(step))
 
     def _repeat(self, loop: For, count: Linear, step: int, build: Callable[[Linear], None]) -> None:
         """Build a loop of `count` iterations, at least one. The body gets 0, step, 2 * step and so on."""

@@ -60,6 +60,7 @@ class Op(enum.IntEnum):
     GATHER = enum.auto()  # pointer, offsets, mask
     STORE = enum.auto()  # pointer, value, [mask]; offset
     STORE_STREAMING = enum.auto()  # pointer, value; offset. It bypasses the caches where the address allows.
+    STORE_STRIDED = enum.auto()  # pointer, value; for each lane, its offset
     SCATTER = enum.auto()  # pointer, offsets, value, mask
     PREFETCH = enum.auto()  # pointer; offset in bytes
     FENCE = enum.auto()  # Makes streamed stores visible to other threads.

@@ -23,6 +23,7 @@ class MemoryWriter:
             Op.GATHER: self._gather,
             Op.STORE: self._store,
             Op.STORE_STREAMING: self._store_streaming,
+            Op.STORE_STRIDED: self._store_strided,
             Op.SCATTER: self._scatter,
             Op.PREFETCH: self._prefetch,
             Op.FENCE: self._fence,
@@ -79,6 +80,13 @@ class MemoryWriter:
         symbol = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
         arguments = _argument(value), ("ptr", pointer), ("i32", str(size)), _argument(node.operands[2])
         self._lines.append("  " + self._values.call("void", symbol, *arguments))
+
+    def _store_strided(self, node: Node) -> None:
+        value = node.operands[1]
+        for lane, offset in enumerate(node.argument):
+            element = self._define(node, f"extractelement {typed(value)}, i32 {lane}", f".lane{lane}")
+            pointer = self._at(node, value.dtype, offset, f".at{lane}")
+            self._lines.append(f"  store {type_text(value.dtype)} {element}, ptr {pointer}")
 
     def _store_streaming(self, node: Node) -> None:
         """In 16-byte pieces, since that is all the alignment that NumPy gives a new array."""

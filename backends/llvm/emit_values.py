@@ -128,8 +128,12 @@ class ValueWriter:
         self._intrinsic(node, f"{word}imum" if is_float(node.dtype) else sign + word)
 
     def _wide_product(self, node: Node) -> str:
-        a, b = (self.define(node, f"zext {typed(side)} to i128", f".{at}") for at, side in enumerate(node.operands))
-        return self.define(node, f"mul i128 {a}, {b}", ".wide")
+        wide = []
+        for at, side in enumerate(node.operands):
+            # Without the freeze, LLVM widens a division that gave this side, into a call to a library that we lack.
+            frozen = self.define(node, f"freeze {typed(side)}", f".frozen{at}")
+            wide.append(self.define(node, f"zext i64 {frozen} to i128", f".wide{at}"))
+        return self.define(node, f"mul i128 {', '.join(wide)}", ".wide")
 
     def _multiply_high(self, node: Node) -> None:
         self.define(

@@ -27,13 +27,17 @@ def likely_extent(loop: For) -> int:
     return max(min(largest_extent(loop), UNKNOWN_EXTENT) if extent.terms else extent.constant, 1)
 
 
+def operation_cost(expr: Expr) -> int:
+    """The cost of `expr` without its operands."""
+    return _MATH_COST if isinstance(expr, Call) and expr.op in MATH_FUNCTIONS and expr.op not in _CHEAP_MATH else 1
+
+
 def expression_cost(expr: Expr) -> int:
     if isinstance(expr, Index):
         return sum(expression_cost(leaf.expr) for leaf in expr.leaves if isinstance(leaf, Opaque))
     if isinstance(expr, (Var, Const)):
         return 0
-    is_math = isinstance(expr, Call) and expr.op in MATH_FUNCTIONS and expr.op not in _CHEAP_MATH
-    return (_MATH_COST if is_math else 1) + sum(map(expression_cost, expr.operands))
+    return operation_cost(expr) + sum(map(expression_cost, expr.operands))
 
 
 def own_cost(stmt: Stmt) -> int:

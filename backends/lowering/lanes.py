@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import attrs
 
-from loopwright.backends.lowering.costs import largest_extent, likely_extent, own_cost
+from loopwright.backends.lowering.costs import largest_extent, likely_extent, operation_cost
 from loopwright.backends.lowering.nodes import Allocate
 from loopwright.ir.analysis.hull import varies
 from loopwright.ir.analysis.reductions import Component, find_reduction
@@ -56,10 +56,9 @@ class LaneView:
         return view
 
     def _scan(self, stmt: Stmt, trips: int, is_conditional: bool) -> None:
-        self.size += own_cost(stmt)
-        self.cost += own_cost(stmt) * trips
-        for expr in own_expressions(stmt):
-            self._scan_expression(expr, trips, is_conditional)
+        size = isinstance(stmt, Store) + sum(self._scan_value(e, trips, is_conditional) for e in own_expressions(stmt))
+        self.size += size
+        self.cost += size * trips
         match stmt:
             case Store():
                 self.uses.append(Use(stmt.buffer, tuple(map(to_index, stmt.indices)), stmt, trips, is_conditional))
@@ -81,17 +80,24 @@ class LaneView:
     def _require_uniform(self, *exprs: Expr) -> None:
         self.has_uniform_loops &= not any(varies(to_index(expr), self.varying) for expr in exprs)
 
-    def _scan_expression(self, expr: Expr, trips: int, is_conditional: bool) -> None:
+    def _scan_value(self, expr: Expr, trips: int, is_conditional: bool) -> int:
+        """Record the loads in `expr`. Gives its instructions, without those that are the same throughout the loop."""
         if isinstance(expr, Index):
-            operands: tuple[Expr, ...] = tuple(leaf.expr for leaf in expr.leaves if isinstance(leaf, Opaque))
-        else:
-            operands = expr.operands
-            if not isinstance(expr, (Var, Const)):
-                self.widest_bytes = max(self.widest_bytes, size_in_bytes(expr.dtype))
+            data = (leaf.expr for leaf in expr.leaves if isinstance(leaf, Opaque))
+            return sum(self._scan_value(part, trips, is_conditional) for part in data)
+        if isinstance(expr, (Var, Const)):
+            return 0
+        self.widest_bytes = max(self.widest_bytes, size_in_bytes(expr.dtype))
+        is_lazy = isinstance(expr, Select) and expr.lazy
+        size = sum(self._scan_value(operand, trips, is_conditional or is_lazy) for operand in expr.operands)
         if isinstance(expr, Load):
             self.uses.append(Use(expr.buffer, tuple(map(to_index, expr.indices)), None, trips, is_conditional))
-        for operand in operands:
-            self._scan_expression(operand, trips, is_conditional or (isinstance(expr, Select) and expr.lazy))
+        moves = size or any(self._moves(operand) for operand in expr.operands)
+        return size + operation_cost(expr) if moves else 0
+
+    def _moves(self, expr: Expr) -> bool:
+        leaves = expr.leaves if isinstance(expr, Index) else (expr,) if isinstance(expr, Var) else ()
+        return any(leaf in self.varying or leaf in self.inner for leaf in leaves)
 
     def stride(self, use: Use) -> int | None:
         """The elements from one lane to the next, if that is a constant."""

@@ -16,6 +16,8 @@ DIM_ALIGN = "buffer_dim_align"
 NONTEMPORAL = "nontemporal"
 #: Marks a loop that was asked to be vectorized, and carries nothing but reductions.
 CARRIES_REDUCTION = "lowering.carries_reduction"
+#: The iterations of a serial loop that each trip runs. It divides the extent.
+UNROLL_FACTOR = "lowering.unroll_factor"
 
 NOTHING = Seq(())
 
@@ -108,6 +110,8 @@ class VectorPlan:
     is_unrolled: bool
     #: The instructions that the body takes for each register.
     size: int
+    #: The loops that step from one strided vector to the one beside it.
+    columns: frozenset[Var]
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -12,6 +12,7 @@ from loopwright.backends.lowering.nodes import (
     NOTHING,
     PREFETCH,
     UNROLL_EXPLICIT,
+    UNROLL_FACTOR,
     Allocate,
     Program,
     guarded,
@@ -115,7 +116,7 @@ class _Remover:
         return body if is_nothing(body) else For(loop.var, extent, body, loop.kind, start, loop.thread, annotations)
 
     def _usable_annotations(self, loop: For) -> dict[str, Any]:
-        annotations = dict(loop.annotations)
+        annotations = {key: value for key, value in loop.annotations.items() if key != UNROLL_FACTOR}
         for key in (MAX_STEP, UNROLL_EXPLICIT, PREFETCH):
             value = annotations.get(key, 0)
             counts = value.values() if key == PREFETCH and isinstance(value, dict) else (value,)

@@ -22,6 +22,7 @@ from loopwright.backends.lowering.nodes import (
     VectorPlan,
     VectorUnit,
 )
+from loopwright.backends.lowering.unroll import TINY_EXTENT, TINY_SIZE
 from loopwright.ir.analysis.reductions import Component
 from loopwright.ir.dtypes import size_in_bytes
 from loopwright.ir.index import to_index
@@ -129,6 +130,8 @@ class _Chooser:
         size = view.size + native * sum(stride not in (0, 1) for _, stride in strides)
         is_short = not extent.terms and extent.constant <= MOST_REGISTERS * native
         registers = MOST_REGISTERS if is_hot or is_asked or is_short else 1
+        if is_hot and view.cost <= TINY_SIZE and all((last or 0) < TINY_EXTENT for last in view.inner.values()):
+            size += view.cost - view.size  # The loops inside will be unrolled, which gives independent work enough.
         while registers > 1 and registers * size > _WIDE_SIZE:
             registers //= 2
         is_masked = all(stride == 0 or (stride == 1 and self._has_masks(use.buffer.dtype)) for use, stride in strides)
@@ -139,7 +142,9 @@ class _Chooser:
             for store, part in reductions.items()
         }
         body = replace_statements(loop.body, accumulations) if accumulations else loop.body
-        plan = VectorPlan(registers * native, native, is_masked, is_unrolled, size)
+        strided = [use.indices[-1] for use, stride in strides if stride not in (None, -1, 0, 1)]
+        columns = frozenset(var for index in strided for var in index.variables if index.terms.get(var) == 1)
+        plan = VectorPlan(registers * native, native, is_masked, is_unrolled, size, columns)
         return VectorLoop(loop.var, loop.extent, body, loop.kind, loop.start, None, loop.annotations, plan=plan)
 
 

@@ -1,0 +1,45 @@
+"""Fair side-by-side timing for the benchmarks. Import this before NumPy.
+
+Contenders alternate, with a pause so that the last one's threads stop spinning. A round keeps each one's fastest call,
+and a ratio is the median over the rounds.
+"""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+# Where these are set, they hold OpenBLAS to an old, slow kernel.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+
+PAUSE_SECONDS = 0.15
+
+
+def fastest_call(call: Callable[[], object], seconds: float) -> float:
+    """The time of the fastest call within about `seconds`, and at least three calls."""
+    times, deadline = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+class Race:
+    """The contenders' times, round by round."""
+
+    def __init__(
+        self, contenders: Mapping[str, Callable[[], object]], rounds: int, seconds: float, pause: float = PAUSE_SECONDS
+    ) -> None:
+        self.times: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(rounds):
+            for name, call in contenders.items():
+                time.sleep(pause)
+                self.times[name].append(fastest_call(call, seconds))
+
+    def seconds(self, name: str) -> float:
+        return statistics.median(self.times[name])
+
+    def speedup(self, name: str, over: str) -> float:
+        return statistics.median(theirs / ours for ours, theirs in zip(self.times[name], self.times[over], strict=True))
