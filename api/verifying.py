@@ -42,7 +42,8 @@ class Verification:
     reference: str
 
     def __str__(self) -> str:
-        text = f"{self.checked} results on {self.samples} input{'s' * (self.samples != 1)} match the {self.reference} reference"
+        inputs = f"{self.samples} input{'s' * (self.samples != 1)}"
+        text = f"{self.checked} results on {inputs} match the {self.reference} reference"
         return text + (f"; {self.skipped} have no single right value" if self.skipped else "")
 
 
@@ -57,7 +58,7 @@ def verify(
     """Build a schedule and compare the kernel with the original program. Raises `VerificationError` if they differ.
 
     The inputs are generated, with `sizes` by name for symbolic sizes, unless `arguments` gives one for each parameter;
-    those are left unchanged. Integers must match exactly, and floats within a bound that is worked out for each element.
+    those are left unchanged. Integers must match exactly, and floats within a bound worked out for each element.
     """
     from loopwright.backends.verification.reference import Reference
 

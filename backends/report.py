@@ -31,7 +31,7 @@ _BASIC_BLOCK = re.compile(r"^(?:\.?LBB\w+:|\s*(?:#|//) %bb\.\d+:)", re.MULTILINE
 
 @attrs.frozen(repr=False)
 class Report:
-    """`seconds` is the median of a call. `bytes` counts each argument once. The peaks are for all of the pool's threads.
+    """`seconds` is the median of a call. `bytes` counts each argument once. The peaks are for all threads.
 
     `spills` counts the instructions that save a register to the stack, and `inner_spills` those in innermost loops.
     """

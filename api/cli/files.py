@@ -15,7 +15,7 @@ from loopwright.trace.files import read_bytes
 def _text_of(data: bytes) -> str | None:
     """The text of a file that is Python source."""
     text = data.decode(json.detect_encoding(data), errors="replace")
-    return None if is_msgpack(data) or looks_like_json(text) else text
+    return None if not data or is_msgpack(data) or looks_like_json(text) else text
 
 
 def _is_bare_program(data: bytes) -> bool:

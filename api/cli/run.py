@@ -49,7 +49,6 @@ def _given_arguments(func: PrimFunc, paths: list[str]) -> list[Any]:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from loopwright.backends.report import make_report
     from loopwright.backends.verification.inputs import runnable_arguments
 
     if options.input and options.size:
@@ -70,7 +69,7 @@ def _run(options: argparse.Namespace) -> None:
     if not options.no_verify:
         given = arguments if options.input else None
         check = verify(sch, given, sizes=dict(options.size), target=options.target, seed=options.seed)
-    report = make_report(kernel, arguments, seconds=0.2)
+    report = kernel.report(*arguments)
     kernel(*arguments)
     if options.output:
         results = {param.name: array for param, array in zip(func.params, arguments, strict=True) if param in written}

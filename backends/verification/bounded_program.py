@@ -35,8 +35,8 @@ def with_error_bounds(func: PrimFunc) -> PrimFunc:
     body = sequence([root.body, *map(rewriter.final_bounds, sums)])
     allocations = (*root.allocations, *(part for output in sums for part in rewriter.sums[output]))
     params = [rewriter.values[param] if isinstance(param, Buffer) else param for param in func.params]
-    extra = (*size_variables(func), *(rewriter.errors[output] for output in outputs), rewriter.doubts)
-    return PrimFunc((*params, *extra), attrs.evolve(root, body=body, allocations=allocations), "reference")
+    params += [*size_variables(func), *(rewriter.errors[output] for output in outputs), rewriter.doubts]
+    return PrimFunc(tuple(params), attrs.evolve(root, body=body, allocations=allocations), "reference")
 
 
 class _Prelude:

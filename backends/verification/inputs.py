@@ -94,7 +94,7 @@ def _draw(rng: np.random.Generator, dtype: str, shape: tuple[int, ...], values: 
     elif values is Values.WHOLE:
         drawn = np.array([-2, -1, 1, 2] if low else [1, 2, 3, 4], dtype)[rng.integers(0, 4, shape, np.uint8)]
     elif is_float(dtype):
-        drawn = rng.uniform(*((0.5, 1.5) if values is Values.POSITIVE else (-1, 1)), shape)
+        drawn = rng.uniform(0.5, 1.5, shape) if values is Values.POSITIVE else rng.uniform(-1, 1, shape)
     elif values is Values.POSITIVE:
         drawn = rng.integers(1, 8, shape)
     else:

@@ -86,10 +86,12 @@ class _Generator:
         self.written = []
         self.nests = []
         self.needs_integers = False
+        # A tame program seldom has an oddity, so that long sequences of steps are accepted on it.
+        self.is_tame = rng.random() < 0.4
         self.sizes = [name if self.chance(0.15) else rng.choice(CONSTANT_SIZES) for name in "nmp"]
 
     def chance(self, probability):
-        return self.rng.random() > 1 - probability
+        return self.rng.random() > 1 - (probability / 4 if self.is_tame and probability < 0.15 else probability)
 
     def new_array(self, shape, **options):
         self.arrays.append(
@@ -159,7 +161,7 @@ class _Generator:
     def value(self, source, axes):
         """An expression over `axes` that reads `source`, and a bound on it."""
         text, bound = self.load(source, axes), source.bound + 1
-        for _ in range(self.rng.choice([0, 1, 1, 2])):
+        for _ in range(self.rng.choice([0, 0, 1, 1, 2])):
             others = [array for array in self.written if not array.is_index]
             other, own = (self.rng.choice(others) if others and self.chance(0.3) else source), axes
             if axes and self.chance(0.3):
@@ -203,7 +205,8 @@ class _Generator:
         own = self.element(target, kept)
         any_order = ["{0} + ({1})"] * 5 + ["({1}) + {0}", "{0} - ({1})", "T.max({0}, {1})", "T.min({1}, {0})"]
         on_integers = ["{0} * (({1}) | 1)", "{0} ^ ({1})", "{0} | ({1})", "{0} & ({1})", "{0} * 3 + ({1})"]
-        form = self.rng.choice([*any_order, *on_integers, "({1}) - {0}", "T.max({0}, {1}) - 1", "({1})"])
+        in_order = ["({1}) - {0}", "T.max({0}, {1}) - 1", "({1})"]
+        form = self.rng.choice(any_order if self.is_tame else [*any_order, *on_integers, *in_order])
         self.needs_integers |= form in on_integers
         init = [f"{own} = {self.rng.choice([0, 0, 0, 1, -100, 7])}"]
         if self.chance(0.08):
@@ -252,7 +255,8 @@ class _Generator:
         loops, lines = [], []
         for axis in axes:
             stop, kind = str(axis.extent + axis.start), axis.kind
-            if self.chance(0.03):
+            # An output axis that is called a reduce axis would, when empty, run the init out of bounds.
+            if self.chance(0.03) and (not init or axis.extent.least > 0):
                 kind = self.rng.choice(["spatial", "reduce", "opaque"])
             lines.append(f"v{axis.name} = T.axis.{kind}(({axis.start}, {stop}), {axis.name})")
             if loops and axis.start == 0 and self.chance(0.03):
@@ -260,9 +264,8 @@ class _Generator:
             loops.append(f"for {axis.name} in range({axis.start}, {stop}):")
         if axes and self.chance(0.12):
             a, b = self.rng.choice(axes).name, self.rng.choice(axes).name
-            lines.append(
-                f"T.where({self.rng.choice([f'{a} < 3', f'{a} + {b} < 5', f'{a} % 2 == 0', f'{a} >= 1', f'{a} <= {b}'])})"
-            )
+            tests = [f"{a} < 3", f"{a} + {b} < 5", f"{a} % 2 == 0", f"{a} >= 1", f"{a} <= {b}"]
+            lines.append(f"T.where({self.rng.choice(tests)})")
         if self.chance(0.03):
             lines.append("T.reads()")
         if axes and self.chance(0.05):

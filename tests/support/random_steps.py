@@ -1,6 +1,8 @@
 """Random steps on a schedule. To cover another primitive, add a function here with `@step`."""
 
 from loopwright.ir.analysis.regions import block_reads, block_writes
+from loopwright.ir.stmt import IterKind
+from loopwright.ir.visit import free_variables
 
 #: Each step, as often as its weight.
 STEPS = []
@@ -133,12 +135,12 @@ def sampled_compute_at(sch, pick):
 
 @step(2)
 def compute_inline(sch, pick):
-    sch.compute_inline(pick.prefer(sch.get_consumers))
+    sch.compute_inline(pick.prefer(lambda block: sch.get_consumers(block) and sch.get(block).init is None))
 
 
 @step(2)
 def reverse_compute_inline(sch, pick):
-    sch.reverse_compute_inline(pick.prefer(sch.get_producers))
+    sch.reverse_compute_inline(pick.prefer(lambda block: sch.get_producers(block) and sch.get(block).init is None))
 
 
 @step(3)
@@ -149,7 +151,11 @@ def decompose_reduction(sch, pick):
 @step(4)
 def rfactor(sch, pick):
     pick.prefer(lambda block: sch.get(block).init is not None)
-    sch.rfactor(pick.one_of(pick.loops[-2:] if pick.flag() else pick.loops), pick.one_of([0, -1]))
+    block = sch.get(pick.block)
+    pairs = zip(block.iters, block.bindings, strict=True)
+    reduced = free_variables(*(binding for axis, binding in pairs if axis.kind is IterKind.REDUCE))
+    loops = [loop for loop in pick.loops if sch.get(loop).var in reduced or pick.rng.random() < 0.1]
+    sch.rfactor(pick.one_of(loops), pick.one_of([0, -1]))
 
 
 @step(1)

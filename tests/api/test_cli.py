@@ -1,0 +1,108 @@
+"""The commands `demo`, `show`, `run` and `verify`, and how the command line fails."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import loopwright as lw
+from loopwright.cli import COMMANDS, main
+from loopwright.cli.demo import schedule_matmul
+
+A, B = np.arange(35, dtype="float32").reshape(7, 5), np.ones((5, 19), "float32")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sch = schedule_matmul(7, 19, 5)
+    sch.save("matmul.lwt")
+    Path("steps.py").write_text(str(sch.trace))
+    Path("matmul.tir").write_text(lw.ops.matmul(7, 19, 5).script(), encoding="utf-16")
+    Path("symbolic.tir").write_text(lw.ops.matmul("m", "n", "k").script())
+    Path("broken.tir").write_text(lw.ops.matmul(7, 19, 5).script().replace("* B[", "* D["))
+    np.save("a.npy", np.asfortranarray(A))
+    Path("empty.tir").touch()
+    np.save("b.npy", B)
+    np.savez("both.npz", B=B, A=A)
+    np.save("objects.npy", np.array([{}]))
+    Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-9])
+
+
+def output(capsys, line):
+    assert main(line.split()) == 0
+    return capsys.readouterr().out
+
+
+def test_demo(capsys):
+    assert "the speed of NumPy" in output(capsys, "demo --shape 13 70 9 --save demo.json")
+    np.testing.assert_array_equal(lw.build(lw.replay("demo.json"))(*np.ones((1, 13, 9), "f"), np.ones((9, 70), "f")), 9)
+
+
+@pytest.mark.parametrize("line", ["matmul.lwt", "steps.py --program matmul.tir", "steps.py --program matmul.lwt"])
+def test_show_prints_a_program_that_parses(capsys, line):
+    text = output(capsys, f"show {line}")
+    assert "sch.parallel(" in text
+    assert lw.parse(text).script() == lw.replay("matmul.lwt").mod.script()
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["matmul.lwt --input a.npy b.npy", "matmul.tir --input both.npz", "symbolic.tir --input a.npy --input b.npy"],
+)
+def test_run_writes_the_result(capsys, line):
+    assert "match the interpreted reference" in output(capsys, f"run {line} --output c.npy")
+    np.testing.assert_array_equal(np.load("c.npy"), A @ B)
+
+
+def test_run_on_generated_inputs(capsys):
+    result = json.loads(output(capsys, "run symbolic.tir --size m=3 --size n=4 --size k=5 --output c.npz --json"))
+    assert result["float_operations"] == 2 * 3 * 4 * 5
+    assert np.load("c.npz")["C"].shape == (3, 4)
+
+
+def test_verify(capsys):
+    assert json.loads(output(capsys, "verify matmul.lwt --json"))["checked"] == 2 * 7 * 19
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("show absent.lwt", "cannot read absent.lwt"),
+        ("show empty.tir", "empty"),
+        ("show broken.tir", "broken.tir: line 14, column"),
+        ("verify steps.py", "--program"),
+        ("verify matmul.lwt --target gpu9", "gpu9"),
+        ("run matmul.lwt --input a.npy", "nothing for B"),
+        ("run matmul.lwt --input b.npy a.npy", "parameter A"),
+        ("run matmul.lwt --input objects.npy", "cannot read objects.npy"),
+        ("run matmul.lwt --input cut.npy", "cannot read cut.npy"),
+        ("run matmul.lwt --input steps.py", "not a .npy"),
+        ("run matmul.lwt --output c.csv", "must end in"),
+        ("run matmul.lwt --output absent/c.npy", "folder does not exist"),
+    ],
+)
+def test_bad_input_gets_a_message(capsys, line, cause):
+    assert main(line.split()) == 1
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
+def test_help_has_an_example(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command.name, "--help"])
+    assert f"example:\n  loopwright {command.name}" in capsys.readouterr().out
+
+
+def test_as_a_module():
+    done = subprocess.run([sys.executable, "-m", "loopwright", "show", "broken.tir"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("loopwright: ParseError")
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, loopwright; print(*{'llvmlite', 'islpy', 'rich', 'msgpack'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
