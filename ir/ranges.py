@@ -68,7 +68,8 @@ class Ranges:
 
     def with_loops(self, loops: Iterable[tuple[Var, Index, Index]]) -> Ranges:
         """`with_loop` for each variable, start and extent in turn."""
-        ranges, plain = self, {}
+        ranges = self
+        plain: dict[Var, tuple[Index, Index]] = {}
         for var, start, extent in loops:
             if start.terms or extent.terms:
                 ranges = Ranges({**ranges.limits, **plain}, ranges.facts).with_loop(var, start, extent)
@@ -79,6 +80,11 @@ class Ranges:
 
     def _facts_of_positive(self, count: Index) -> list[Index]:
         facts = [count - 1]
+        for atom, scale in count.terms.items():
+            if (
+                scale == 1 and isinstance(atom, Digit) and atom.modulus is None
+            ):  # A tile exists only if an element does.
+                facts.append(atom.source + (count.without(atom) - 1) * atom.divisor)
         if not count.constant and any(isinstance(atom, Product) for atom in count.terms):
             first, *others = map(factors_of, count.terms)
             common = (of_atom(factor) for factor in first if all(factor in other for other in others))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from loopwright.ir.expr import TRUE, Expr, Var
+from loopwright.ir.expr import TRUE, Expr, Var, find_constant
 from loopwright.ir.index import Index, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.rename import variables_used_inside
@@ -71,7 +71,7 @@ class Rebinding:
             block = rewritten
         bindings = [self._index(binding) for binding in block.bindings]
         if self.drops_units:
-            units = {loop.var: loop.start for loop in loops if loop.extent == 1}
+            units = {loop.var: loop.start for loop in loops if find_constant(loop.extent) == 1}
             bindings = [substitute_index(binding, units) for binding in bindings]
         ranges = None
         for position, binding in enumerate(bindings):

@@ -10,7 +10,8 @@ import attrs
 
 from loopwright.ir.analysis.accesses import Accesses, collect_accesses
 from loopwright.ir.errors import ScheduleError
-from loopwright.ir.stmt import Block, For, IRModule, PrimFunc, Seq, Stmt, statements
+from loopwright.ir.expr import Buffer, Var
+from loopwright.ir.stmt import Annotations, Block, For, IRModule, PrimFunc, Seq, Stmt, statements
 from loopwright.ir.visit import replace_statements
 from loopwright.schedule import flags
 from loopwright.schedule.errors import BadArgumentError, HandleError
@@ -114,7 +115,7 @@ class ScheduleState:
     def scope_root(self, sref: SRef[Any]) -> SRef[Block] | None:
         """The nearest block around `sref`. Only a root has none."""
         block = next((stmt for stmt in self.ancestors(sref) if isinstance(stmt, Block)), None)
-        return block and make_sref(self._entry(sref)[0].function, block)
+        return None if block is None else make_sref(self._entry(sref)[0].function, block)
 
     def root(self, func_name: str) -> SRef[Block]:
         return make_sref(func_name, self.mod[func_name].body)
@@ -173,6 +174,10 @@ class ScheduleState:
             old, new, parent = above, rebuilt, grandparent
         assert isinstance(new, Block)
         self._commit(sref.function, attrs.evolve(self.mod[sref.function], body=new), table)
+
+    def set_signature(self, name: str, params: tuple[Buffer | Var, ...], attributes: Annotations) -> None:
+        """Give a function other parameters and attributes. Its body must use those parameters."""
+        self._commit(name, attrs.evolve(self.mod[name], params=params, attributes=attributes), self._now.tables[name])
 
     def _commit(self, name: str, func: PrimFunc, table: _Table) -> None:
         self._now = Snapshot(IRModule({**self.mod.functions, name: func}), {**self._now.tables, name: table})
@@ -286,7 +291,9 @@ def _with_child(parent: Stmt, old: Stmt, new: Stmt) -> Stmt:
     return parent if changed == children else parent.with_children(changed)
 
 
-def _inherit_identities(new: Any, identities: Mapping[Block, object]) -> Any:
-    inner = {child: _inherit_identities(child, identities) for child in nearest_statements(new)}
+def _inherit_identities(new: For | Block, identities: Mapping[Block, object]) -> Any:
+    inner: dict[Stmt, Stmt] = {child: _inherit_identities(child, identities) for child in nearest_statements(new)}
     rebuilt = replace_statements(new, inner)
-    return attrs.evolve(rebuilt, identity=identities[new]) if new in identities else rebuilt  # type: ignore[misc]
+    if isinstance(new, Block) and isinstance(rebuilt, Block) and new in identities:
+        return attrs.evolve(rebuilt, identity=identities[new])
+    return rebuilt

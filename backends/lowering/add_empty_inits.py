@@ -10,7 +10,7 @@ from loopwright.ir.conditions import compare, negate
 from loopwright.ir.expr import Binary, Expr, Var
 from loopwright.ir.index import to_index
 from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, sequence
-from loopwright.ir.visit import conjunction, conjuncts, free_variables, map_children, own_expressions
+from loopwright.ir.visit import conjunction, conjuncts, free_variables, map_children, own_expressions, substitute
 
 
 def add_empty_inits(program: Program) -> Program:
@@ -62,7 +62,12 @@ def _find_nest(block: Block, init: Stmt, path: tuple[Stmt, ...]) -> Stmt | None:
     if not empty or path[0].var not in missing or missing & free_variables(*bindings, *empty):
         return None
 
+    # A loop that no iterator uses counts as standing at its start.
+    idle = missing - free_variables(*block.bindings)
+    starts = {stmt.var: stmt.start for stmt in path if isinstance(stmt, For) and stmt.var in idle}
+
     def known_part(condition: Expr) -> Expr:
+        condition = substitute(condition, starts)
         return conjunction(part for part in conjuncts(condition) if not missing & free_variables(part))
 
     is_empty = functools.reduce(lambda a, b: Binary("or", a, b, "bool"), empty)

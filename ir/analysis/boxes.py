@@ -79,7 +79,7 @@ def bounding_box(accesses: Sequence[Access], depth: int) -> list[tuple[Index, In
     ranges = site.outer_ranges(fixed)
     box = []
     for span, size in zip(bound_accesses(accesses, fixed), map(to_index, accesses[0].buffer.shape), strict=True):
-        extent = span and widest_extent(span, fixed, ranges)
+        extent = None if span is None else widest_extent(span, fixed, ranges)
         if span is None or extent is None or ranges.is_nonnegative(extent - size):
             box.append((constant(0), size))
         else:

@@ -109,7 +109,7 @@ def find_conflict(first: Access, second: Access, order: exact.Order) -> Conflict
         witness = exact.find_meeting((first.site, first.indices), (second.site, second.indices), order)
     except exact.UndecidedError:
         return Conflict(first, second, None)
-    return witness and Conflict(first, second, witness)
+    return None if witness is None else Conflict(first, second, witness)
 
 
 def are_commuting_updates(uses: Iterable[Access]) -> bool:
@@ -173,6 +173,8 @@ def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool 
         is_private = _is_private(func, buffer, depth + 1)
         if is_private and not _is_shared_unequally(accesses, buffer, uses, loop):
             continue
+        if is_private is False and (obvious := _find_obvious_conflict(uses, depth)):
+            return obvious
         for first, second in _pairs(uses):
             if conflict := find_conflict(first, second, exact.within(depth, exact.lexicographic([depth]))):
                 conflict = attrs.evolve(conflict, is_private_perhaps=is_private is None)
@@ -180,6 +182,30 @@ def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool 
                     return conflict
                 doubt = doubt or conflict
     return doubt
+
+
+def _find_obvious_conflict(uses: Sequence[Access], depth: int) -> Conflict | None:
+    """Most loops that carry a dependence show it in their first two iterations, and isl need not be loaded."""
+    for first, second in _pairs(uses):
+        a, b = _sample(first, depth, 0), _sample(second, depth, 1)
+        if a and b and a[0][:depth] == b[0][:depth] and a[1] == b[1]:
+            return Conflict(first, second, exact.Witness(a[0], b[0], a[1], is_certain=True))
+    return None
+
+
+def _sample(use: Access, depth: int, iteration: int) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The loops' values and the element, at one iteration of the loop at `depth` and the first of all others."""
+    site = use.site
+    if site.guards or any(loop.start.terms or loop.extent.terms for loop in site.loops):
+        return None
+    offsets = [iteration * (number == depth) for number in range(len(site.loops))]
+    values = {loop.var: loop.start + offset for loop, offset in zip(site.loops, offsets, strict=True)}
+    element = [index.substitute(values) for index in use.indices]
+    slack = [constraint.substitute(values) for constraint in site.constraints]
+    slack += [loop.extent - 1 - offset for loop, offset in zip(site.loops, offsets, strict=True)]
+    if any(index.terms for index in element + slack) or any(index.constant < 0 for index in slack):
+        return None
+    return tuple(value.constant for value in values.values()), tuple(index.constant for index in element)
 
 
 def spans_loop(buffer: Buffer, loop: For) -> bool:

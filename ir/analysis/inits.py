@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from loopwright.ir.analysis.accesses import Accesses
-from loopwright.ir.analysis.dependence import distinct, find_use_after
+from loopwright.ir.analysis.dependence import Conflict, distinct, find_use_after
 from loopwright.ir.analysis.init_site import find_init_site
 from loopwright.ir.analysis.regions import block_reads, block_writes
 from loopwright.ir.analysis.sites import BlockSite, Loop
@@ -40,6 +40,13 @@ def find_init_obstacle(accesses: Accesses, block: Block, loop: For) -> str | Non
         outer = site.outer_ranges(site.variables[:depth])
         if not all(outer.is_nonnegative(extent - 1) for extent in placed.reduce_extents):
             return "the reduction may be empty, and its loops are not separate from the spatial ones"
+    conflict = find_overtaken_access(accesses, block, loop)
+    return None if conflict is None else f"the init would overtake an earlier access: {conflict}"
+
+
+def find_overtaken_access(accesses: Accesses, block: Block, loop: For) -> Conflict | None:
+    """An access that comes before the init of `block` within one run of `loop`, and must stay before it."""
+    depth = accesses.blocks[block].site.depth_of(loop)
     uses = [use for use in accesses.under(loop) if loop.var in use.site.variables]
     inits = [use for use in uses if block.init in use.site.path]
     others = distinct(use for use in uses if use not in inits)
@@ -47,7 +54,7 @@ def find_init_obstacle(accesses: Accesses, block: Block, loop: For) -> str | Non
         for other in others:
             is_pair = other.buffer is init.buffer and (other.is_write or init.is_write)
             if is_pair and (conflict := find_use_after(accesses, other, init, depth)):
-                return f"the init would overtake an earlier access: {conflict}"
+                return conflict
     return None
 
 

@@ -132,10 +132,11 @@ def _find_simple(target: Load, value: Expr, stored: dict[Load, Expr]) -> Compone
     op = "+" if isinstance(value, Binary) and value.op == "-" else value.op if isinstance(value, Binary) else ""
     terms: list[Expr] = []
     while op in _ASSOCIATIVE and value != target and isinstance(value, Binary):
+        term: Expr
         if value.op == "-" and op == "+":
-            value, term = value.a, Call("neg", (value.b,), value.dtype)
+            term, value = Call("neg", (value.b,), value.dtype), value.a
         elif value.op == op:
-            value, term = (value.a, value.b) if _reads_any(value.a, stored) else (value.b, value.a)  # type: ignore[assignment]
+            value, term = (value.a, value.b) if _reads_any(value.a, stored) else (value.b, value.a)
         else:
             return None
         terms.insert(0, term)

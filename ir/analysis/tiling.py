@@ -115,7 +115,7 @@ class Untiled:
                 if len(coarse.leaves) < len(constraint.leaves):
                     self.constraints[position] = coarse
                     return True
-            elif free and self._absorb(tighten(constraint), free[0], position):  # type: ignore[arg-type]
+            elif free and self._absorb(tighten(constraint), free[0], position):
                 return True
         return False
 

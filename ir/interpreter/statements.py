@@ -14,7 +14,7 @@ from loopwright.ir.expr import TRUE, ZERO, Binary, Buffer, Call, Expr, Var, find
 from loopwright.ir.interpreter.arguments import bind_arguments, entry_function
 from loopwright.ir.interpreter.expressions import Closure, ExpressionCompiler, Frame
 from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, Store, sequence
-from loopwright.ir.visit import conjunction, conjuncts, free_variables, walk
+from loopwright.ir.visit import conjunction, conjuncts, free_variables, substitute, walk
 
 MAX_TEMPORARY_ELEMENTS = 1 << 28
 
@@ -175,7 +175,11 @@ def _find_init_nest(path: list[Stmt], block: Block) -> Stmt | None:
     if path[0] in kept or absent & spatial:
         return None
 
+    idle = absent - free_variables(*block.bindings)  # Loops that no iterator uses stand at their start.
+    starts = {loop.var: loop.start for loop in path if isinstance(loop, For) and loop.var in idle}
+
     def usable(condition: Expr) -> Expr:
+        condition = substitute(condition, starts)
         return conjunction(part for part in conjuncts(condition) if not absent & free_variables(part))
 
     is_empty: Expr = Binary("<=", reduced[0].extent, ZERO, "bool")

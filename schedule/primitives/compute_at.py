@@ -13,7 +13,7 @@ from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.analysis.profile import Profile, profile_of
 from loopwright.ir.expr import Expr, Var
 from loopwright.ir.index import Index, of_atom
-from loopwright.ir.stmt import For, statements
+from loopwright.ir.stmt import For, IterKind, statements
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.dataflow import Stretch, check_same_values, describe, is_by
 from loopwright.schedule.errors import BadArgumentError
@@ -85,7 +85,7 @@ class _Move:
             default=len(statements(body)),
         )
         if earliest > latest:
-            cause = f"in loop {self.loop.var.name}, no place is both after the producers of {self.stage} and before its consumers"
+            cause = f"loop {self.loop.var.name} has no place after the producers of {self.stage} and before its readers"
             raise DataflowError(cause, "choose a loop further in")
         position = {-1: latest, -2: earliest}.get(self.index, self.index)
         if not earliest <= position <= latest:
@@ -141,7 +141,7 @@ def _check_producer(move: _Move, readers: list[Access]) -> None:
     stage, name = move.stage, move.loop.var.name
     for buffer in move.profile.outputs:
         if not stage.owns(buffer):
-            cause = f"{stage} writes {buffer.name}, a result of its scope, and would then compute only what loop {name} reads"
+            cause = f"{stage} writes the result {buffer.name}, and would then compute only what loop {name} reads"
             raise DataflowError(cause, "cache_write it first, or use reverse_compute_at on its consumer")
         if other := next((use for use in stage.accesses.writes(buffer) if not move.is_own(use)), None):
             raise DataflowError(f"{describe(other)} also writes {buffer.name}", "move the block before decomposing it")
@@ -252,22 +252,28 @@ def _place_consumer(move: _Move) -> tuple[Placement, list[Index]]:
             for var, span in solve_iterators(move.profile, move.profile.uses[buffer], produced, whole=True).items():
                 if var not in solved or move.site.loop_ranges.is_less(span.extent, solved[var].extent):
                     solved[var] = span
-            sources.append((writes[-1], fixed, distinct(move.profile.uses[buffer])))
+            sources.append((writes, fixed, distinct(move.profile.uses[buffer])))
     if not sources:
         cause = f"nothing in loop {move.loop.var.name} writes what {move.stage} reads"
         raise DataflowError(cause, "pass a loop of a producer, or use compute_at to move a producer")
     placement = move.place(solved)
     values = {it.var: value for it, value in zip(move.stage.block.iters, placement.point, strict=True)}
     constraints = []
-    for write, fixed, reads in sources:
+    for writes, fixed, reads in sources:
+        # The first store to an element, such as a reduction's init, is made whether or not any term follows.
+        write = writes[0] if _is_folding(writes[-1]) and not writes[0].site.pinned.intersection(fixed) else writes[-1]
         box = find_exact_box(write.site, write.indices, fixed)
         # A load that is guarded, or that moves with the block's own loops, says nothing about which instances can run.
         plain = [r for r in reads if not r.site.constraints and not r.site.guards and len(r.site.loops) == len(values)]
         for read in plain if box else ():
             assert box is not None
             constraints += box.constraints_on([index.substitute(values) for index in read.indices])
-    constraints += _wait_for_sums(move, [write for write, _, _ in sources], placement.point)
+    constraints += _wait_for_sums(move, [writes[-1] for writes, _, _ in sources], placement.point)
     return placement, [constraint for constraint in constraints if not constraint.has_data]
+
+
+def _is_folding(write: Access) -> bool:
+    return write.block is not None and any(it.kind is IterKind.REDUCE for it in write.block.iters)
 
 
 def _wait_for_sums(move: _Move, writes: list[Access], point: list[Index]) -> list[Index]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from loopwright.ir.errors import ScheduleError
+from loopwright.ir.expr import find_constant
 from loopwright.ir.stmt import For, IterKind
 from loopwright.ir.visit import free_variables
 from loopwright.schedule.core import ScheduleCore
@@ -43,6 +44,7 @@ def sample_compute_location(sch: ScheduleCore, block: BlockRV | str, decision: i
             (location for location in reversed(promising) if location < decision and is_valid(location)), IN_PLACE
         )
         decision = sch.misfit(f"{stage} cannot be computed at location {decision}", nearest)
+    assert decision is not None
     sch.record_decision(decision)
     return sch.pseudo_loop(decision) if decision < 0 else sch.new_loop(loops[decision])
 
@@ -78,6 +80,6 @@ def _consumer_loops(stage: Stage) -> tuple[dict[int, SRef[For]], list[int]]:
             is_below_reduction = True
             if not any(inner.var in spatial for inner in loops[number:]):
                 break
-        if loop.extent != 1:
+        if find_constant(loop.extent) != 1:
             promising.append(number)
     return dict(enumerate(map(stage.sref_of, loops))), promising

@@ -12,7 +12,7 @@ from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.analysis.profile import profile_of
 from loopwright.ir.analysis.reductions import find_stored_values
 from loopwright.ir.conditions import as_condition, tighten
-from loopwright.ir.expr import Buffer, Expr, Load, Var
+from loopwright.ir.expr import Buffer, Expr, Load, Var, find_constant
 from loopwright.ir.index import Index, to_index
 from loopwright.ir.rename import defined_variables
 from loopwright.ir.stmt import Block, IterKind, Stmt, sequence
@@ -68,12 +68,14 @@ def _find_definition(stage: Stage) -> tuple[Load, Expr]:
     return target, value
 
 
-def _solve(stage: Stage, pattern: Sequence[Expr], needed: set[Var]) -> Callable[[Sequence[Expr]], dict[Var, Expr]]:
+def solve_subscripts(
+    stage: Stage, pattern: Sequence[Expr], needed: set[Var]
+) -> Callable[[Sequence[Expr]], dict[Var, Expr]]:
     """A function from an element to the block's iterators at which the subscripts `pattern` name that element."""
     iterators = {it.var for it in stage.block.iters}
     axes: dict[Var, tuple[int, int, Index]] = {}
     for axis, index in enumerate(map(to_index, pattern)):
-        for var in iterators.intersection(index.terms):  # type: ignore[arg-type]
+        for var in iterators.intersection(index.terms):
             if (
                 abs(scale := index.terms[var]) == 1
                 and not index.has_data
@@ -83,7 +85,7 @@ def _solve(stage: Stage, pattern: Sequence[Expr], needed: set[Var]) -> Callable[
     units = {
         it.var: it.start
         for it in stage.block.iters
-        if it.var not in axes and it.extent == 1 and stays_in_domain(stage.placed)
+        if it.var not in axes and find_constant(it.extent) == 1 and stays_in_domain(stage.placed)
     }
     if missing := (needed & iterators) - axes.keys() - units.keys():
         cause = (
@@ -126,7 +128,7 @@ def _check_reads_are_produced(stage: Stage, buffer: Buffer, stretch: Stretch) ->
 def inline_producer(stage: Stage) -> None:
     target, value = _find_definition(stage)
     buffer, state = target.buffer, stage.state
-    iterators_at = _solve(stage, target.indices, free_variables(value))
+    iterators_at = solve_subscripts(stage, target.indices, free_variables(value))
     reads = [read for read in stage.accesses.reads(buffer) if not read.is_under(stage.block)]
     consumers = [block for block in dict.fromkeys(map(scope_child, reads)) if block is not None]
     if stray := next((read for read in reads if scope_child(read) is None), None):
@@ -177,7 +179,7 @@ def reverse_compute_inline(sch: ScheduleCore, block: BlockRV | str) -> None:
     producer, pattern = _find_only_producer(stage)
     target, value = _find_definition(producer)
     before = Stretch.between(stage.accesses, (producer.site, stage.site))
-    iterators = _solve(stage, pattern.indices, {it.var for it in stage.block.iters})(target.indices)
+    iterators = solve_subscripts(stage, pattern.indices, {it.var for it in stage.block.iters})(target.indices)
     predicate = _merged_predicate(stage, producer, iterators, pattern, target)
     body = _replace_loads(substitute_stmt(sequence(stage.block.children), iterators), target.buffer, lambda _: value)
     merged = attrs.evolve(producer.block, init=None, body=body, predicate=predicate, reads=None, writes=None)

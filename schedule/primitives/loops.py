@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from loopwright.ir.analysis.dependence import find_reversed_dependence
 from loopwright.ir.conditions import compare
-from loopwright.ir.expr import TRUE, Expr, Var
+from loopwright.ir.expr import TRUE, Expr, Var, find_constant
 from loopwright.ir.index import Index, constant, extreme, of_atom, product, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.stmt import Block, For, ForKind, IterKind, Stmt
@@ -43,8 +43,8 @@ def check_nesting(depth: int) -> None:
         raise StructureError(f"loops would nest {depth} deep, and the limit is {MAX_NESTING}", "fuse some loops first")
 
 
-def _height(stmt: Stmt) -> int:
-    return isinstance(stmt, (For, Block)) + max(map(_height, stmt.children), default=0)
+def height(stmt: Stmt) -> int:
+    return isinstance(stmt, (For, Block)) + max(map(height, stmt.children), default=0)
 
 
 def _replace_nest(state: ScheduleState, sref: SRef[For], loops: Sequence[For], body: Stmt) -> None:
@@ -78,7 +78,7 @@ def split(
     state, sref = sch.state, sch.loop_sref(loop)
     old, outer = state.stmt(sref), state.loops_around(sref)
     check_plain(old)
-    check_nesting(sum(1 for _ in state.ancestors(sref)) + len(factors) - 1 + _height(old))
+    check_nesting(sum(1 for _ in state.ancestors(sref)) + len(factors) - 1 + height(old))
     entry, extent = Ranges.of(state.function(sref)), to_index(old.extent)
     ranges = ranges_inside(entry, outer) if extent.terms else entry
     extents = _infer_extents(old, [sch.int_value(factor) for factor in factors], ranges)
@@ -88,7 +88,7 @@ def split(
         position = position * count + of_atom(each.var)
     is_exact = ranges.is_nonnegative(extent - product(extents))
     if disable_predication and not is_exact and state.enable_check:
-        cause = f"the factors overshoot the extent {old.extent} of loop {old.var.name}, so the extra iterations need a guard"
+        cause = f"the factors overshoot the extent {old.extent} of loop {old.var.name}, which takes a predicate"
         raise StructureError(cause, "leave disable_predication off, or choose factors that divide the extent")
     guard = TRUE if is_exact or disable_predication else compare("<", position, extent)
     rebinding = Rebinding({old.var: position + to_index(old.start)}, entry, not preserve_unit_iters)
@@ -140,7 +140,7 @@ def fuse(sch: ScheduleCore, *loops: LoopRV, preserve_unit_iters: bool = True) ->
     dtype = "int64" if any(each.var.dtype == "int64" for each in old) else "int32"
     fused = new_loop("_".join(each.var.name for each in old)[:200] + "_fused", product(extents), dtype)
     values: dict[Var, Expr] = {}
-    rest = constant(0) if fused.extent == 1 else of_atom(fused.var)
+    rest = constant(0) if find_constant(fused.extent) == 1 else of_atom(fused.var)
     for each, extent in zip(old[:0:-1], extents[:0:-1], strict=True):
         values[each.var], rest = rest % extent + to_index(each.start), rest // extent
     values[old[0].var] = (constant(0) if extents[0] == 1 else rest) + to_index(old[0].start)

@@ -92,7 +92,7 @@ class _Factoring:
     def _check_loops(self) -> None:
         stage, name = self.stage, self.loop.var.name
         if self.loop not in self.reducing:
-            raise StructureError(f"loop {name} is not a reduction loop of {stage}", "choose a reduction loop")
+            raise StructureError(f"loop {name} is not a reduction loop of {stage}", "choose one that is")
         spatial = free_variables(*(binding for _, binding in self.spatial))
         if mixed := [x for x in self.reducing if x.var in spatial]:
             raise StructureError(

@@ -1,0 +1,13 @@
+"""A good schedule with no measuring: the default space, with every decision at the model's choice."""
+
+from __future__ import annotations
+
+from loopwright.backends.target import Target
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.schedule.schedule import Schedule
+from loopwright.tuning.decisions import run_space
+from loopwright.tuning.space import default_space
+
+
+def auto_schedule(func: PrimFunc | IRModule, target: Target) -> Schedule:
+    return run_space(func, default_space(target))

@@ -1,0 +1,52 @@
+"""The default search space of a target: its rules, applied in turn to every block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from loopwright.backends.target import Target
+from loopwright.ir.errors import ArgumentError
+from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.schedule import Schedule
+from loopwright.tuning.decisions import Space
+from loopwright.tuning.rules.contraction import tile_contraction
+from loopwright.tuning.rules.elementwise import stream_elementwise
+from loopwright.tuning.rules.inlining import inline_cheap_stages
+from loopwright.tuning.rules.reductions import stream_reduction
+from loopwright.tuning.rules.rowwise import fuse_producers
+
+#: Schedules a block if it knows how, with sampling instructions for its choices, and otherwise leaves it alone.
+Rule = Callable[[Schedule, BlockRV, Target], object]
+
+CPU_RULES: tuple[Rule, ...] = (
+    inline_cheap_stages,
+    tile_contraction,
+    fuse_producers,
+    stream_reduction,
+    stream_elementwise,
+)
+
+
+def default_space(target: Target, rules: Sequence[Rule] | None = None) -> Space:
+    """Each rule sees every top-level block, from the last to the first. The caller's `rules` go before the built-in ones.
+
+    A built-in rule leaves alone a block whose loops have been changed, so an earlier rule's work stands.
+    """
+    if rules is not None and (not isinstance(rules, Sequence) or not all(map(callable, rules))):
+        raise ArgumentError("rules must be a list of functions that each take a schedule, a block and a target")
+
+    def space(sch: Schedule) -> None:
+        functions = list(sch.mod.functions)
+        for name in functions:
+            if len(functions) > 1:
+                sch.work_on(name)
+            for rule in (*(rules or ()), *CPU_RULES):
+                for block in reversed(sch.get_child_blocks(sch.get_block("root"))):
+                    if _is_live(sch, block):
+                        rule(sch, block, target)
+
+    return space
+
+
+def _is_live(sch: Schedule, block: BlockRV) -> bool:
+    return sch.state.is_live(sch._value(block))
