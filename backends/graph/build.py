@@ -22,6 +22,7 @@ from loopwright.backends.lowering.nodes import (
     Abort,
     Accumulate,
     Allocate,
+    EdgeMask,
     Program,
     VectorLoop,
     VectorPlan,
@@ -44,7 +45,7 @@ class FunctionGraph:
 
 
 def build_graph(program: Program) -> FunctionGraph:
-    builder = _Builder(program)
+    builder = GraphBuilder(program)
     builder.statement(program.body)
     builder.fence()
     transpose_loads(builder.graph, builder.memory.strided_loads.values())
@@ -63,7 +64,7 @@ def cut_into_pieces(count: int, plan: VectorPlan) -> list[tuple[int, int]]:
     return pieces
 
 
-class _Builder:
+class GraphBuilder:
     def __init__(self, program: Program) -> None:
         self.graph = Graph()
         self.memory = Memory(self.graph, program.unit.vector_bytes * program.unit.registers * 3 // 2)
@@ -71,6 +72,8 @@ class _Builder:
         self.indices, self.accesses = self.expressions.indices, self.expressions.accesses
         self.temporaries = Temporaries(self.expressions)
         self.partials: dict[Accumulate, Partial] = {}
+        #: A condition that is known to hold in the first lane of the vector being built.
+        self._live_edge: Stmt | None = None
         self._bind_arguments(program)
 
     def _bind_arguments(self, program: Program) -> None:
@@ -130,7 +133,9 @@ class _Builder:
         for child, lanes in zip(stmt.children, (condition, graph.opposite(condition)), strict=False):
             mask = graph.both(outer.mask or graph.true, lanes)
             self.expressions.active = Activity(outer.lanes, mask=mask)
-            self.memory.guard(graph.any(mask), functools.partial(self.statement, child))
+            self.memory.guard(
+                graph.true if stmt is self._live_edge else graph.any(mask), functools.partial(self.statement, child)
+            )
         self.expressions.active = outer
 
     def _loop(self, loop: For) -> None:
@@ -190,7 +195,7 @@ class _Builder:
         self.partials = {stmt: Partial(self.expressions, stmt, widest) for stmt in accumulations}
         whole, rest = self.indices.divide(count, Linear({}, plan.lanes))
         if count.is_constant and (plan.is_unrolled or whole.constant < 2):
-            self._pieces(loop, start, count.constant)
+            self._pieces(loop, start, count.constant, loop.body if isinstance(loop.body, EdgeMask) else None)
         else:
             body = lambda at: self._piece(loop, start.plus(at), plan.lanes, None)  # noqa: E731
             self._if_positive(whole, lambda: self._repeat(loop, whole, plan.lanes, body))
@@ -216,11 +221,12 @@ class _Builder:
         else:
             self._repeat(loop, self.indices.divide(count.shifted(native - 1), Linear({}, native))[0], native, masked)
 
-    def _pieces(self, loop: VectorLoop, start: Linear, count: int) -> None:
+    def _pieces(self, loop: VectorLoop, start: Linear, count: int, live_edge: Stmt | None = None) -> None:
+        self._live_edge = live_edge
         for lanes, active in cut_into_pieces(count, loop.plan):
             mask = self.graph.constant(tuple(lane < active for lane in range(lanes)), "bool", lanes)
             self._piece(loop, start, lanes, mask)
-            start = start.shifted(active)
+            start, self._live_edge = start.shifted(active), None
 
     def _piece(self, loop: VectorLoop, start: Linear, lanes: int, mask: Node | None) -> None:
         """The iterations from `start` on, one a lane. The first lane is active."""

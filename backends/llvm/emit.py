@@ -12,7 +12,7 @@ from loopwright.backends import abi
 from loopwright.backends.graph.linearize import Listing
 from loopwright.backends.graph.nodes import POINTER, Node, Op, Region
 from loopwright.backends.llvm.emit_memory import MemoryWriter
-from loopwright.backends.llvm.emit_values import ValueWriter, name, type_text, typed
+from loopwright.backends.llvm.emit_values import MathLibrary, ValueWriter, name, type_text, typed
 from loopwright.backends.llvm.vector_math import define_math
 from loopwright.backends.target import Target
 from loopwright.ir.dtypes import BITS, is_float
@@ -26,29 +26,22 @@ def emit_llvm(listing: Listing, target: Target) -> str:
     return "\n".join(declarations.values()) + "\n"
 
 
-class _Function:
-    """One function under construction. Every way out passes the block "exit", which frees its heap memory."""
+class FunctionWriter:
+    """What every target prints alike: values, arguments, local memory, loops and guards."""
 
-    def __init__(self, listing: Listing, target: Target, declarations: dict[str, str]) -> None:
-        self._listing, self._target = listing, target
+    def __init__(self, listing: Listing, declarations: dict[str, str], math: MathLibrary) -> None:
+        self._listing = listing
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._block = "start"
-        self._failures: list[str] = []
-        self._heap_slots: list[str] = []
-        math = functools.partial(define_math, target=target)
         self._values = ValueWriter(self._lines, declarations, math)
         self._define = self._values.define
         self._handlers: dict[Op, Callable[[Node], None]] = {
             **self._values.handlers,
-            **MemoryWriter(self._values, target, self._start_block).handlers,
             **dict.fromkeys((Op.PARAMETER, Op.SIZE), self._argument),
             **dict.fromkeys((Op.STACK, Op.REGISTER), self._local),
-            Op.HEAP: self._heap,
-            Op.FAIL: lambda node: self._leave_if(node, name(node.operands[0]), str(node.argument)),
             Op.LOOP: self._loop,
             Op.GUARD: self._guard,
-            Op.PARALLEL: self._parallel,
         }
 
     def region(self, region: Region) -> None:
@@ -57,22 +50,9 @@ class _Function:
             if node.op is not Op.COUNTER and node.op is not Op.TASK_BOUND:  # Their regions define them.
                 handlers[node.op](node)
 
-    def text(self, signature: str) -> str:
-        ending = [f"  %status = phi i32 {', '.join([f'[0, %{self._block}]', *self._failures])}"]
-        for slot in self._heap_slots:
-            ending += self._free(slot, ".last")
-        header = f"define internal i32 {signature} {self._target.function_attributes} {{"
-        lines = [header, "start:", *self._entry, *self._lines, "  br label %exit", "exit:", *ending]
-        return "\n".join([*lines, "  ret i32 %status", "}"])
-
     def _start_block(self, label: str) -> None:
         self._lines.append(f"{label}:")
         self._block = label
-
-    def _leave_if(self, node: Node, condition: str, status: str) -> None:
-        self._lines.append(f"  br i1 {condition}, label %exit, label %passed{node.number}")
-        self._failures.append(f"[{status}, %{self._block}]")
-        self._start_block(f"passed{node.number}")
 
     def _argument(self, node: Node) -> None:
         slot = self._define(node, f"getelementptr i64, ptr %slots, i64 {node.argument}", ".slot")
@@ -87,20 +67,6 @@ class _Function:
     def _local(self, node: Node) -> None:
         kind = f"[{node.argument} x i8], align {abi.ALIGNMENT}" if node.op is Op.STACK else type_text(*node.argument)
         self._entry.append(f"  {name(node)} = alloca {kind}")
-
-    def _free(self, slot: str, suffix: str) -> list[str]:
-        call = self._values.call("void", abi.FREE, ("ptr", slot + suffix))
-        return [f"  {slot}{suffix} = load ptr, ptr {slot}", f"  {call}"]
-
-    def _heap(self, node: Node) -> None:
-        slot = f"{name(node)}.slot"
-        self._entry += [f"  {slot} = alloca ptr", f"  store ptr null, ptr {slot}"]
-        self._heap_slots.append(slot)
-        if node.region is not node.region.frame:  # Its size changes from one iteration to the next.
-            self._lines += self._free(slot, ".previous")
-        self._define(node, self._values.call("ptr", abi.ALLOCATE, ("i64", name(node.operands[0]))))
-        self._lines.append(f"  store {typed(node)}, ptr {slot}")
-        self._leave_if(node, self._define(node, f"icmp eq {typed(node)}, null", ".failed"), str(node.argument))
 
     def _loop(self, node: Node) -> None:
         (begin, end), body, label = node.operands, node.bodies[0], f"loop{node.number}"
@@ -126,6 +92,49 @@ class _Function:
             self.region(body)
             self._lines.append(f"  br label %{done}")
         self._start_block(done)
+
+
+class _Function(FunctionWriter):
+    """One function under construction. Every way out passes the block "exit", which frees its heap memory."""
+
+    def __init__(self, listing: Listing, target: Target, declarations: dict[str, str]) -> None:
+        super().__init__(listing, declarations, functools.partial(define_math, target=target))
+        self._target = target
+        self._failures: list[str] = []
+        self._heap_slots: list[str] = []
+        self._handlers |= {
+            **MemoryWriter(self._values, target, self._start_block).handlers,
+            Op.HEAP: self._heap,
+            Op.FAIL: lambda node: self._leave_if(node, name(node.operands[0]), str(node.argument)),
+            Op.PARALLEL: self._parallel,
+        }
+
+    def text(self, signature: str) -> str:
+        ending = [f"  %status = phi i32 {', '.join([f'[0, %{self._block}]', *self._failures])}"]
+        for slot in self._heap_slots:
+            ending += self._free(slot, ".last")
+        header = f"define internal i32 {signature} {self._target.function_attributes} {{"
+        lines = [header, "start:", *self._entry, *self._lines, "  br label %exit", "exit:", *ending]
+        return "\n".join([*lines, "  ret i32 %status", "}"])
+
+    def _leave_if(self, node: Node, condition: str, status: str) -> None:
+        self._lines.append(f"  br i1 {condition}, label %exit, label %passed{node.number}")
+        self._failures.append(f"[{status}, %{self._block}]")
+        self._start_block(f"passed{node.number}")
+
+    def _free(self, slot: str, suffix: str) -> list[str]:
+        call = self._values.call("void", abi.FREE, ("ptr", slot + suffix))
+        return [f"  {slot}{suffix} = load ptr, ptr {slot}", f"  {call}"]
+
+    def _heap(self, node: Node) -> None:
+        slot = f"{name(node)}.slot"
+        self._entry += [f"  {slot} = alloca ptr", f"  store ptr null, ptr {slot}"]
+        self._heap_slots.append(slot)
+        if node.region is not node.region.frame:  # Its size changes from one iteration to the next.
+            self._lines += self._free(slot, ".previous")
+        self._define(node, self._values.call("ptr", abi.ALLOCATE, ("i64", name(node.operands[0]))))
+        self._lines.append(f"  store {typed(node)}, ptr {slot}")
+        self._leave_if(node, self._define(node, f"icmp eq {typed(node)}, null", ".failed"), str(node.argument))
 
     def _parallel(self, node: Node) -> None:
         """The task gets the values from outside it in a closure, and gives them the names that they have here."""

@@ -42,12 +42,12 @@ _TRIGONOMETRIC = ("sin", "cos", "tan")
 
 def define_math(op: str, dtype: str, lanes: int, target: Target) -> tuple[str, dict[str, str]]:
     """The symbol, without "@", of `op` on `lanes` values of `dtype`, and the definitions that it needs by symbol."""
-    definitions = _define(op, dtype, lanes, target.has_fma, target.function_attributes)
+    definitions = math_definitions(op, dtype, lanes, target.has_fma, target.function_attributes)
     return definitions[0][0], dict(definitions)
 
 
 @functools.lru_cache(maxsize=512)
-def _define(op: str, dtype: str, lanes: int, has_fma: bool, attributes: str) -> tuple[tuple[str, str], ...]:
+def math_definitions(op: str, dtype: str, lanes: int, has_fma: bool, attributes: str) -> tuple[tuple[str, str], ...]:
     writer = Writer(lanes, has_fma)
     symbol = f"math.{op}.{writer.suffix_of(dtype)}"
     parameters = [Lanes(writer, dtype, f"%{name}") for name in "xy"[: MATH_FUNCTIONS[op]]]

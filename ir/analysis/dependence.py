@@ -119,7 +119,7 @@ def are_commuting_updates(uses: Iterable[Access]) -> bool:
     return not blocks and block is not None and find_reduction(block) is not None
 
 
-def _is_reduction_with_init_first(uses: Sequence[Access], depth: int) -> bool:
+def is_reduction_with_init_first(uses: Sequence[Access], depth: int) -> bool:
     """Whether `uses` are one reduction's, and its init comes first however the loops from `depth` inward nest."""
     updates = [use for use in uses if not use.in_init]
     if not updates or not are_commuting_updates(updates):
@@ -168,7 +168,7 @@ def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool 
     for buffer, uses in _written_groups(accesses, loop):
         if loop.var in find_separating_loops(uses, depth, depth + 1) or _is_allocated_under(buffer, uses[0], loop):
             continue
-        if allow_reduction and _is_reduction_with_init_first(uses, depth):
+        if allow_reduction and is_reduction_with_init_first(uses, depth):
             continue
         is_private = _is_private(func, buffer, depth + 1)
         if is_private and not _is_shared_unequally(accesses, buffer, uses, loop):
@@ -237,7 +237,7 @@ def find_reversed_dependence(func: PrimFunc, chain: Sequence[For], new_order: Se
         separating = find_separating_loops(uses, first, last)
         if [x for x in chain if x.var not in separating] == [x for x in new_order if x.var not in separating]:
             continue
-        if _is_reduction_with_init_first(uses, first) or _is_private(func, buffer, last):
+        if is_reduction_with_init_first(uses, first) or _is_private(func, buffer, last):
             continue
         for a, b in _pairs(uses):
             if not are_commuting_updates((a, b)) and (conflict := find_conflict(a, b, reverses)):
