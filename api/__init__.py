@@ -14,6 +14,7 @@ from loopwright.ir.errors import (
     ScheduleError,
     TraceError,
 )
+from loopwright.ir.index_map import IndexMap
 from loopwright.ir.interpreter import interpret
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.parser import parse
@@ -24,6 +25,7 @@ from loopwright.schedule.handles import BlockRV, ExprRV, LoopRV
 from loopwright.schedule.primitive import primitive
 from loopwright.schedule.schedule import Schedule
 from loopwright.schedule.state import ScheduleState
+from loopwright.schedule.tensor_intrin import TensorIntrin
 from loopwright.trace.replay import AdaptationWarning
 from loopwright.trace.trace import Trace
 from loopwright.verifying import VerificationError, verify
@@ -38,6 +40,7 @@ __all__ = [
     "ExprRV",
     "I",
     "IRModule",
+    "IndexMap",
     "JitFunction",
     "Kernel",
     "KernelError",
@@ -51,6 +54,7 @@ __all__ = [
     "ScheduleError",
     "ScheduleState",
     "T",
+    "TensorIntrin",
     "Trace",
     "TraceError",
     "VerificationError",

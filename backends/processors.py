@@ -29,6 +29,7 @@ _V4 = _V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
 _ICELAKE = _V4 | {"avx512vnni", "avx512vbmi", "avx512vbmi2", "avx512bitalg", "avx512vpopcntdq", "avx512ifma"}
 _ARMV8 = frozenset({"neon", "fp-armv8"})
 _ARMV82 = _ARMV8 | {"lse", "fullfp16", "dotprod"}
+_ARMV86 = _ARMV82 | {"i8mm"}
 
 
 def _family(architecture: str, names: str, features: frozenset[str], *caches: int) -> dict[str, Processor]:
@@ -60,14 +61,18 @@ PROCESSORS: dict[str, Processor] = {
     **_family("x86_64", "znver4", _ICELAKE | {"avx512bf16"}, 32, 1024, 32),
     **_family("x86_64", "znver5", _ICELAKE | {"avx512bf16", "avxvnni"}, 48, 1024, 32),
     **_family("aarch64", "generic cortex-a53 cortex-a57 cortex-a72 cortex-a73", _ARMV8, 32, 256, 2),
-    **_family("aarch64", "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a710", _ARMV82, 32, 256, 4),
-    **_family("aarch64", "cortex-x1 cortex-x2 cortex-x3 cortex-x4 ampere1", _ARMV82, 64, 1024, 8),
-    **_family("aarch64", "neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 grace", _ARMV82, 64, 1024, 32),
-    **_family("aarch64", "apple-m1 apple-m2 apple-m3 apple-m4", _ARMV82, 128, 3072, 8),
+    **_family("aarch64", "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78", _ARMV82, 32, 256, 4),
+    **_family("aarch64", "cortex-a710", _ARMV86, 32, 256, 4),
+    **_family("aarch64", "cortex-x1", _ARMV82, 64, 1024, 8),
+    **_family("aarch64", "cortex-x2 cortex-x3 cortex-x4 ampere1", _ARMV86, 64, 1024, 8),
+    **_family("aarch64", "neoverse-n1", _ARMV82, 64, 1024, 32),
+    **_family("aarch64", "neoverse-n2 neoverse-v1 neoverse-v2 grace", _ARMV86, 64, 1024, 32),
+    **_family("aarch64", "apple-m1", _ARMV82, 128, 3072, 8),
+    **_family("aarch64", "apple-m2 apple-m3 apple-m4", _ARMV86, 128, 3072, 8),
 }
 
 #: The CPU of each architecture that implies no feature beyond the architecture's own.
 BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 
 #: How Linux spells the AArch64 features that LLVM's own detection leaves out.
-LINUX_ARM_FEATURES = {"asimdhp": "fullfp16", "asimddp": "dotprod", "atomics": "lse"}
+LINUX_ARM_FEATURES = {"asimdhp": "fullfp16", "asimddp": "dotprod", "atomics": "lse", "i8mm": "i8mm"}

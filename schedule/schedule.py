@@ -2,18 +2,25 @@
 
 from loopwright.schedule.base import ScheduleBase
 from loopwright.schedule.primitives import annotate as annotations
+from loopwright.schedule.primitives import blockize as blocks
 from loopwright.schedule.primitives import (
     cache,
+    cache_at,
     compute_location,
     decompose,
+    epilogue,
     getters,
     inline,
     loop_kinds,
+    loop_sequences,
     loops,
+    retype,
     sampling,
+    signature,
 )
 from loopwright.schedule.primitives import compute_at as moves
 from loopwright.schedule.primitives import rfactor as factoring
+from loopwright.schedule.primitives import tensorize as intrinsics
 
 
 class Schedule(ScheduleBase):
@@ -54,3 +61,14 @@ class Schedule(ScheduleBase):
     unannotate = annotations.unannotate
     storage_align = annotations.storage_align
     set_scope = annotations.set_scope
+    blockize = blocks.blockize
+    tensorize = intrinsics.tensorize
+    add_unit_loop = loop_sequences.add_unit_loop
+    loop_partition = loop_sequences.loop_partition
+    merge = loop_sequences.merge
+    read_at = cache_at.read_at
+    write_at = cache_at.write_at
+    fuse_reduction_epilogue = epilogue.fuse_reduction_epilogue
+    reorder_block_iter_var = signature.reorder_block_iter_var
+    unsafe_hide_buffer_access = signature.unsafe_hide_buffer_access
+    unsafe_set_dtype = retype.unsafe_set_dtype

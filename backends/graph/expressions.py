@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from loopwright.backends.graph import arithmetic
 from loopwright.backends.graph.accesses import Accesses, Activity
+from loopwright.backends.graph.dots import build_dots, find_dots
 from loopwright.backends.graph.indices import IndexBuilder
 from loopwright.backends.graph.memory import Memory
 from loopwright.backends.graph.nodes import Node, Op
@@ -76,6 +77,9 @@ class ExpressionBuilder:
         if expr.op in COMPARISONS and (expr.a.dtype != expr.b.dtype or (is_index(expr.a) and is_index(expr.b))):
             a, b = (self.indices.evaluate(to_index(side)) for side in expr.operands)
             return self.indices.compare(expr.op, a, b)
+        dots = find_dots(expr) if self.active.lanes > 1 else None
+        if dots and (total := build_dots(dots, self.accesses, self.active, self.evaluate)):
+            return total
         first = self.evaluate(expr.a)
         if expr.op not in LOGICAL:
             return arithmetic.apply_binary(self.graph, expr.op, first, self.evaluate(expr.b))

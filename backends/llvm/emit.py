@@ -36,7 +36,7 @@ class FunctionWriter:
         self._block = "start"
         self._values = ValueWriter(self._lines, declarations, math)
         self._define = self._values.define
-        self._handlers: dict[Op, Callable[[Node], None]] = {
+        self._handlers: dict[Op, Callable[[Node], object]] = {
             **self._values.handlers,
             **dict.fromkeys((Op.PARAMETER, Op.SIZE), self._argument),
             **dict.fromkeys((Op.STACK, Op.REGISTER), self._local),

@@ -82,7 +82,7 @@ def _find_mirror(
 def _find_snapshot(stage: Stage, reads: list[Access], writes: list[Access]) -> tuple[Level, int, list[Span | None]]:
     """A copy of what the readers need, made before the first of them, with no writer up to the last."""
     buffer = reads[0].buffer
-    if not writes and stage.state.scope_root(stage.scope) is None:
+    if not writes and not stage.root.iters:
         return Level(stage, None), 0, [None] * len(buffer.shape)
     for level in (Level(stage, None), Level.around(stage, [read.site for read in reads])):
         first, *_, last = level.positions(reads) * 2
@@ -119,9 +119,9 @@ def cache_write(
     level = Level.of(stage, stage.site, max((shared_depth(stage.site, use.site) for use in others), default=0))
     own = level.positions(writes)[0]
     position = min((each for each in level.positions(others) if each >= own), default=level.end)
-    box = _find_written_box(level, writes)
+    box = find_written_box(level, writes)
     if sch.state.enable_check:
-        _check_cache_is_complete(stage, level, moved, others, box)
+        check_cache_is_complete(stage, level, moved, others, box)
         if position == own:
             raise DataflowError(
                 f"another use of {buffer.name} shares a condition with {stage}", "cache a block outside it"
@@ -131,7 +131,7 @@ def cache_write(
     return sch.new_block(stage.sref_of(find_block(copy)))
 
 
-def _find_written_box(level: Level, writes: list[Access]) -> ExactBox | None:
+def find_written_box(level: Level, writes: list[Access]) -> ExactBox | None:
     """Exactly the elements that one iteration of the level writes."""
     fixed = level.site.variables
     for write in writes:
@@ -142,7 +142,7 @@ def _find_written_box(level: Level, writes: list[Access]) -> ExactBox | None:
     return None
 
 
-def _check_cache_is_complete(
+def check_cache_is_complete(
     stage: Stage, level: Level, moved: list[Access], others: list[Access], box: ExactBox | None
 ) -> None:
     """Refuse if the cache is read where the block did not write it, or if the copy would spoil the original."""
@@ -160,7 +160,7 @@ def _check_cache_is_complete(
     if box is not None:
         return
     # The copy also takes elements that are written later. That is harmless if nobody looks at them before then.
-    whole = _find_written_box(Level(stage, None), writes)
+    whole = find_written_box(Level(stage, None), writes)
     ends_whole = rival is None and whole is not None and _is_whole_buffer(stage, buffer, whole)
     if ends_whole and all(is_covered(accesses, read) for read in distinct(others)):
         return

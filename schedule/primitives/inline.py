@@ -199,7 +199,9 @@ def _find_only_producer(stage: Stage) -> tuple[Stage, Load]:
         outputs = profile_of(block, stage.accesses.entry).outputs if block is not stage.block else []
         if patterns := {load.buffer: load for load in loads if load.buffer in outputs}:
             buffer, pattern = patterns.popitem()
-            if other := next((use for use in stage.accesses.reads(buffer) if not is_own(use)), None):
+            if other := next(
+                (use for use in stage.accesses.reads(buffer) if not is_own(use) and not use.is_under(block)), None
+            ):
                 raise DataflowError(
                     f"{describe(other)} also reads {buffer.name}", "use compute_inline on the producer instead"
                 )

@@ -1,0 +1,68 @@
+"""Changing the element type of a temporary: the one step that may change a program's results, and says so."""
+
+from __future__ import annotations
+
+import attrs
+
+from loopwright.ir.dtypes import BITS, integer_limits, is_integer
+from loopwright.ir.expr import Buffer, Cast, Expr, Load
+from loopwright.ir.rename import replace_buffers
+from loopwright.ir.stmt import Block, Stmt, Store
+from loopwright.ir.visit import map_operands, map_own_expressions, rewrite_stmt
+from loopwright.schedule.concurrency import check_changed_loops
+from loopwright.schedule.core import ScheduleCore
+from loopwright.schedule.errors import BadArgumentError
+from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.primitives.annotate import find_owner
+from loopwright.schedule.stage import Stage
+
+
+@primitive("UnsafeSetDType", inputs=("block",), attrs=("buffer_index", "dtype"))
+def unsafe_set_dtype(sch: ScheduleCore, block: BlockRV | str, buffer_index: int, dtype: str) -> None:
+    """Store a temporary that `block` writes as `dtype`, with a cast at each store and each load.
+
+    This changes the results, unless `dtype` holds every value that is stored.
+
+    Before:                        After sch.unsafe_set_dtype("t", 0, "float16"):
+        for i in range(6):             for i in range(6):
+            t[i] = 2 * x[i]                t[i] = T.float16(2 * x[i])
+            y[i] = t[i] + 1                y[i] = T.float32(t[i]) + 1
+    """
+    stage = Stage(sch.state, sch.block_sref(block))
+    old = stage.buffer(buffer_index, is_write=True)
+    if dtype not in BITS:
+        raise BadArgumentError(f"{dtype[:80]!r} is not an element type", f"use one of {', '.join(BITS)}")
+    owner, before = find_owner(stage, old), sch.state.function(stage.sref)
+    if dtype != old.dtype:
+        changed = _retype(owner, old, attrs.evolve(old, dtype=dtype))
+        assert isinstance(changed, Block)
+        sch.state.replace(stage.sref_of(owner), changed)
+        check_changed_loops(sch.state, stage.sref.function, before)
+
+
+def _holds_all(wide: str, narrow: str) -> bool:
+    if not is_integer(wide) or not is_integer(narrow):
+        return False
+    (lowest, highest), (low, high) = integer_limits(wide), integer_limits(narrow)
+    return lowest <= low and high <= highest
+
+
+def _retype(owner: Block, old: Buffer, new: Buffer) -> Stmt:
+    keeps_values = _holds_all(new.dtype, old.dtype)
+
+    def on_expr(expr: Expr) -> Expr:
+        if isinstance(expr, Load) and expr.buffer is old:
+            return Cast(old.dtype, Load(new, tuple(map(on_expr, expr.indices))))
+        if keeps_values and isinstance(expr, Cast) and isinstance(expr.value, Load) and expr.value.buffer is old:
+            load = Load(new, tuple(map(on_expr, expr.value.indices)))  # Narrowing it first would change nothing.
+            return load if expr.dtype == new.dtype else Cast(expr.dtype, load)
+        return map_operands(expr, on_expr)
+
+    def on_stmt(stmt: Stmt) -> Stmt:
+        stmt = map_own_expressions(stmt, on_expr)
+        if isinstance(stmt, Store) and stmt.buffer is old:
+            return Store(new, stmt.indices, Cast(new.dtype, stmt.value))
+        return stmt
+
+    return replace_buffers(rewrite_stmt(owner, on_stmt), {old: new})

@@ -1,0 +1,80 @@
+"""Replacing a loop nest by the implementation of a tensor intrinsic that describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+from loopwright.ir.analysis.accesses import collect_accesses
+from loopwright.ir.expr import Buffer, Expr, Load
+from loopwright.ir.rename import fresh_copy
+from loopwright.ir.stmt import Block, Stmt, Store
+from loopwright.ir.visit import map_own_expressions, rewrite_expr, rewrite_stmt
+from loopwright.schedule.concurrency import check_changed_loops
+from loopwright.schedule.core import ScheduleCore
+from loopwright.schedule.handles import BlockRV, LoopRV
+from loopwright.schedule.patterns import NoMatchError, View, match_description
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.primitives.blockize import blockize_loop
+from loopwright.schedule.primitives.loops import check_nesting, height
+from loopwright.schedule.refusals import DataflowError, StructureError
+from loopwright.schedule.stage import Stage
+from loopwright.schedule.tensor_intrin import TensorIntrin
+
+
+@primitive("Tensorize", inputs=("block_or_loop",), attrs=("tensor_intrin", "preserve_unit_iters"))
+def tensorize(
+    sch: ScheduleCore, block_or_loop: BlockRV | LoopRV | str, tensor_intrin: str, preserve_unit_iters: bool = True
+) -> None:
+    """Replace the body of a block by the implementation of the intrinsic that is registered as `tensor_intrin`.
+
+    A loop is blockized first. The body must have the loops, the operations and the types of the intrinsic's
+    description, on windows of the program's buffers. An init stays as it is.
+
+    Before:                        After sch.tensorize(j, "dot_4x4_u8i8i32"):
+        for j, k in T.grid(4, 4):      for lane in T.vectorized(4):
+            c[j] += a[k] * b[j, k]         c[lane] += a[0] * b[lane, 0] + ... + a[3] * b[lane, 3]
+    """
+    state, sref, intrinsic = sch.state, sch.any_sref(block_or_loop), TensorIntrin.get(tensor_intrin)
+    stage = Stage(state, blockize_loop(state, sref, preserve_unit_iters) if sref.is_loop else sref)
+    try:
+        views = match_description(intrinsic.desc, stage.block.body, stage.accesses.entry)
+    except NoMatchError as error:
+        way_out = "split and reorder the loops to be the description's; pad_einsum removes the guard of a ragged tile"
+        raise StructureError(f"{stage} is not what {tensor_intrin} describes: {error}", way_out) from None
+    _check_operands_are_apart(intrinsic, views)
+    twins = zip(intrinsic.impl.params, intrinsic.operands, strict=True)
+    root = _in_windows(fresh_copy(intrinsic.impl.body), {twin: views[param] for twin, param in twins})
+    assert isinstance(root, Block)
+    check_nesting(sum(1 for _ in state.ancestors(stage.sref)) + height(root))
+    before, block = state.function(stage.sref), stage.block
+    allocations, annotations = block.allocations + root.allocations, {**root.annotations, **block.annotations}
+    state.replace(stage.sref, attrs.evolve(block, body=root.body, allocations=allocations, annotations=annotations))
+    check_changed_loops(state, sref.function, before)
+
+
+def _check_operands_are_apart(intrinsic: TensorIntrin, views: Mapping[Buffer, View]) -> None:
+    """The two programs were compared on separate arrays, so they may differ where an output is also another operand."""
+    described = collect_accesses(intrinsic.desc)
+    for output in filter(described.writes, views):
+        if other := next((p for p in views if p is not output and views[p].buffer is views[output].buffer), None):
+            cause = (
+                f"{views[output].buffer.name} would be both the intrinsic's output {output.name} and its {other.name}"
+            )
+            raise DataflowError(cause, "make the block read a copy, in another buffer")
+
+
+def _in_windows(stmt: Stmt, views: Mapping[object, View]) -> Stmt:
+    def on_load(expr: Expr) -> Expr:
+        if isinstance(expr, Load) and expr.buffer in views:
+            return Load(views[expr.buffer].buffer, views[expr.buffer].element(expr.indices))
+        return expr
+
+    def on_stmt(node: Stmt) -> Stmt:
+        node = map_own_expressions(node, lambda expr: rewrite_expr(expr, on_load))
+        if isinstance(node, Store) and node.buffer in views:
+            return Store(views[node.buffer].buffer, views[node.buffer].element(node.indices), node.value)
+        return attrs.evolve(node, reads=None, writes=None) if isinstance(node, Block) else node
+
+    return rewrite_stmt(stmt, on_stmt)
