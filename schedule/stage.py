@@ -53,7 +53,7 @@ class Stage:
         return regions[index].buffer
 
     def owns(self, buffer: Buffer) -> bool:
-        """Whether `accesses` holds every use of `buffer`: the scope allocates it, and has no init that could touch it."""
+        """Whether `accesses` holds every use of `buffer`: the scope allocates it, and its init leaves it alone."""
         if self.root.init is not None and Accesses(self.root.init, self.accesses.entry).of(buffer):
             return False
         return buffer in self.root.allocations

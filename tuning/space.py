@@ -28,7 +28,7 @@ CPU_RULES: tuple[Rule, ...] = (
 
 
 def default_space(target: Target, rules: Sequence[Rule] | None = None) -> Space:
-    """Each rule sees every top-level block, from the last to the first. The caller's `rules` go before the built-in ones.
+    """Each rule sees every top-level block, last to first. The caller's `rules` go before the built-in ones.
 
     A built-in rule leaves alone a block whose loops have been changed, so an earlier rule's work stands.
     """

@@ -14,7 +14,7 @@ from loopwright.ir.analysis.hull import varies
 from loopwright.ir.analysis.liveness import find_home
 from loopwright.ir.analysis.reductions import find_reduction
 from loopwright.ir.analysis.sites import Loop, Site, shared_depth
-from loopwright.ir.analysis.tiling import untile
+from loopwright.ir.analysis.tiling import find_determined
 from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.index import constant, of_atom
 from loopwright.ir.stmt import For, PrimFunc
@@ -62,10 +62,8 @@ def find_separating_loops(uses: Sequence[Access], first: int, last: int) -> set[
         widest = max((use.statement_site for use in uses), key=lambda other: -len(other.pinned))
         common = tuple(c for c in widest.constraints if all(c in use.site.constraints for use in uses))
         if widest.pinned == frozenset.intersection(*(use.site.pinned for use in uses)):
-            untiled = untile(attrs.evolve(widest, constraints=common), indices, site.variables[:first])
-            if untiled is not None:
-                return untiled.determined() & window
-    return _separate_boxes(uses, first, last) & window
+            return find_determined(attrs.evolve(widest, constraints=common), indices, site.variables[:first], window)
+    return _separate_boxes(uses, first, last)
 
 
 def _separate_boxes(uses: Sequence[Access], first: int, last: int) -> set[Var]:
@@ -83,8 +81,7 @@ def _separate_boxes(uses: Sequence[Access], first: int, last: int) -> set[Var]:
             indices.append(span.low + of_atom(offset))
     common = (c for c in site.constraints if all(c in use.site.constraints for use in uses))
     constraints = tuple(c for c in common if not varies(c, site.variables[last:]))
-    untiled = untile(Site(site.entry, tuple(loops), constraints), indices, shared[:first])
-    return set() if untiled is None else untiled.determined()
+    return find_determined(Site(site.entry, tuple(loops), constraints), indices, shared[:first], set(shared[first:]))
 
 
 def _unpinned(site: Site, model: Site, depth: int) -> Site:

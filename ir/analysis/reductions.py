@@ -115,7 +115,9 @@ def _recognize(body: Stmt) -> Reduction | None:
         return None
     components = {target: _find_simple(target, value, stored) for target, value in stored.items()}
     if rest := {target: stored[target] for target, found in components.items() if found is None}:
-        if (selection := _find_selection(rest, stored)) is None:
+        consulted = loads_in(*rest.values())  # A plain maximum belongs to the selection that looks at it.
+        group = {target: value for target, value in stored.items() if target in rest or target in consulted}
+        if (selection := _find_selection(group, stored)) is None:
             return None
         components.update(selection)
     return Reduction(tuple(component for component in components.values() if component is not None))

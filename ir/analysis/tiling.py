@@ -220,7 +220,18 @@ def untile(site: Site, indices: Sequence[Index], fixed: Collection[Var], overlap
     return Untiled(indices, extents, constraints, site.outer_ranges(fixed)).run(overlapping)
 
 
+def find_determined(site: Site, indices: Sequence[Index], fixed: Collection[Var], wanted: set[Var]) -> set[Var]:
+    """Those `wanted` loops that agree in any two iterations with the same `indices` and the same `fixed` loops."""
+    untiled = untile(site, indices, fixed)
+    found = set() if untiled is None else untiled.determined() & wanted
+    # A fused loop whose outer part stands still is only recognized whole.
+    is_divided = any(type(atom) is not Var for index in indices for atom in index.terms)
+    if found != wanted and fixed and is_divided and (whole := untile(site, indices, ())):
+        found |= whole.determined() & wanted
+    return found
+
+
 def is_one_to_one(site: Site, indices: Sequence[Index], fixed: Collection[Var]) -> bool:
     """Whether the fast tier proves that `indices` differ in any two iterations that agree on the `fixed` loops."""
-    untiled = untile(site, indices, fixed)
-    return untiled is not None and len(untiled.determined()) == len(untiled.origins)
+    free = {var for var in site.variables if var not in fixed}
+    return find_determined(site, indices, fixed, free) == free

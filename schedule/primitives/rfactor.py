@@ -71,7 +71,7 @@ def rfactor(sch: ScheduleCore, loop: LoopRV, factor_axis: int) -> BlockRV:
 
 
 class _Factoring:
-    """The two blocks that replace a reduction. `reducing` are its reduction loops, and `others` all but the factored."""
+    """The two blocks that replace a reduction. `reducing` are its reduction loops, `others` all but `loop`."""
 
     def __init__(self, stage: Stage, loop: For, axis: int) -> None:
         self.stage, self.loop, self.block = stage, loop, stage.block
