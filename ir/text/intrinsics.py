@@ -134,5 +134,6 @@ INTRINSICS: dict[str, tuple[tuple[str, ...], Callable[..., Operand]]] = {
     "isinf": (("x",), functools.partial(_compare_with_infinity, "==")),
     "isfinite": (("x",), functools.partial(_compare_with_infinity, "<")),
     "ceildiv": (("lhs", "rhs"), _ceildiv),
+    "target": (("config",), lambda config: config),
     "likely": (("cond",), operand),
 }

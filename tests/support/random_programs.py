@@ -7,9 +7,9 @@ import textwrap
 
 import numpy as np
 
-CONSTANT_SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6, 7, 7, 8, 8, 9, 12, 16, 17]
-SYMBOLIC_VALUES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 11]
-MAX_POINTS = 700
+CONSTANT_SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6, 7, 7, 8, 8, 9, 12, 16, 17, 19, 24, 35]
+SYMBOLIC_VALUES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 11, 17]
+MAX_POINTS = 1200
 LARGEST_INPUT = 4
 
 
@@ -184,8 +184,24 @@ class _Generator:
             axes.append(Axis("w", self.random_extent()))
         value, bound = self.value(source, axes)
         order = self.rng.sample(axes, len(axes)) if self.chance(0.2) else axes
-        target = self.new_output([axis.extent for axis in order], bound=bound + LARGEST_INPUT)
-        self.emit(target.name, order, [f"{self.element(target, order)} = {value}"])
+        target = self.new_output([axis.extent for axis in order], bound=2 * bound + LARGEST_INPUT)
+        own = self.element(target, order)
+        self.emit(target.name, order, self.odd_body(own, value, axes) if self.chance(0.14) else [f"{own} = {value}"])
+
+    def odd_body(self, own, value, axes):
+        """Another way to write an element: in branches, in several statements, or through an inner loop or block."""
+        test = self.rng.choice([f"{value} > 0", f"{self.wild_index(axes)} < 2"])
+        private = ["own = T.alloc_buffer((2,), 'DTYPE')", "for z in range(3):", f"    own[z % 2] += {value}"]
+        return self.rng.choice(
+            [
+                [f"if {test}:", f"    {own} = {value}", "else:", f"    {own} = 3"],
+                [f"if {test}:", f"    {own} = {value}"],
+                [f"x = {value}", f"{own} = T.Select(x > 1, x, -x)"],
+                [f"{own} = {value}", f"{own} = -{own}"],
+                ["for z in range(2):", f"    {own} = {value} - {own}"],
+                ['with T.sblock("inner"):', *_indented([*private, f"{own} = own[0] - own[1]"])],
+            ]
+        )
 
     def reduction_axes(self, source):
         kinds = [self.rng.choice(["spatial", "spatial", "reduce"]) for _ in source.shape]
@@ -262,7 +278,13 @@ class _Generator:
             if loops and axis.start == 0 and self.chance(0.03):
                 stop = f"T.min({axes[0].name} + 1, {stop})"
             loops.append(f"for {axis.name} in range({axis.start}, {stop}):")
-        if axes and self.chance(0.12):
+        if len(axes) > 1 and axes[0].start == axes[1].start == 0 and self.chance(0.05) and "min" not in "".join(loops):
+            a, b = axes[:2]
+            if min(a.extent.least, b.extent.least) > 0:
+                loops[:2] = [f"for {a.name} in range({a.extent} * {b.extent}):"]
+                lines[0] = lines[0].replace(f", {a.name})", f", {a.name} // {b.extent})")
+                lines[1] = lines[1].replace(f", {b.name})", f", {a.name} % {b.extent})")
+        elif axes and self.chance(0.12):
             a, b = self.rng.choice(axes).name, self.rng.choice(axes).name
             tests = [f"{a} < 3", f"{a} + {b} < 5", f"{a} % 2 == 0", f"{a} >= 1", f"{a} <= {b}"]
             lines.append(f"T.where({self.rng.choice(tests)})")

@@ -8,11 +8,11 @@ import traceback
 import numpy as np
 
 import loopwright as lw
+from support.compiled import fenced
 from support.random_programs import random_program
 from support.random_steps import STEPS, Chooser, NotApplicable
 
-MAX_STEPS = 10
-MARGIN = 64
+MAX_STEPS = 14
 
 
 class Case:
@@ -40,7 +40,7 @@ class Case:
 
     def _take_steps(self):
         for _ in range(self.rng.randint(1, MAX_STEPS)):
-            step, before = self.rng.choice(STEPS), self.sch.mod["main"]
+            step = self.rng.choice(STEPS)
             self._attempting = step.__name__
             try:
                 step(self.sch, Chooser(self.sch, self.rng))
@@ -50,7 +50,8 @@ class Case:
             except lw.ScheduleError as refusal:
                 self.counts[step.__name__, False] += 1
                 assert str(refusal), "a refusal has no message"
-                assert self.sch.mod["main"] is before, "a refused step changed the program"
+                recorded = self.sch.until(len(self.sch.trace.insts))
+                assert self.sch.mod["main"] is recorded.mod["main"], "a refused step changed the program"
 
     def find_fault(self, sch):
         ways = {
@@ -105,10 +106,10 @@ def _reparsed(module):
 
 
 def _results(call, inputs):
-    """The arrays after a call. Each lies between margins, which must come through it untouched."""
-    padded = [np.pad(array.ravel(), MARGIN, constant_values=99) for array in inputs]
-    call(*(flat[MARGIN:-MARGIN].reshape(array.shape) for flat, array in zip(padded, inputs, strict=True)))
-    return padded
+    """The arrays after a call. Each has one of its ends at a page that faults."""
+    arrays = [fenced(array, at_end=int(array.sum()) % 3 != 0) for array in inputs]
+    call(*arrays)
+    return arrays
 
 
 def run_seed(seed):

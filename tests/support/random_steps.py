@@ -1,5 +1,8 @@
 """Random steps on a schedule. To cover another primitive, add a function here with `@step`."""
 
+import contextlib
+
+from loopwright import ScheduleError
 from loopwright.ir.analysis.regions import block_reads, block_writes
 from loopwright.ir.stmt import IterKind
 from loopwright.ir.visit import free_variables
@@ -86,6 +89,20 @@ def fuse(sch, pick):
 @step(5)
 def reorder(sch, pick):
     sch.reorder(*pick.rng.sample(pick.loops, pick.one_of(range(2, len(pick.loops) + 1))))
+
+
+@step(2)
+def tile_nest(sch, pick):
+    """Split every loop and bring the inner halves inside, as a real kernel does."""
+    pieces = [sch.split(loop, [None, pick.one_of([2, 3, 4, 8, 16])]) for loop in pick.loops[:3]]
+    inner = pick.rng.sample([piece[1] for piece in pieces], len(pieces))
+    for prepare in (
+        lambda: sch.reorder(*(piece[0] for piece in pieces), *inner),
+        lambda: sch.vectorize(pick.one_of(inner[-1:])),
+        lambda: sch.unroll(pick.one_of(inner[-2:-1])),
+    ):
+        with contextlib.suppress(ScheduleError):
+            prepare()
 
 
 @step(2)
