@@ -1,5 +1,6 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
+from loopwright import tuning
 from loopwright.backends.kernel import Kernel
 from loopwright.building import build
 from loopwright.ir import strides
@@ -16,6 +17,7 @@ from loopwright.ir.errors import (
 )
 from loopwright.ir.index_map import IndexMap
 from loopwright.ir.interpreter import interpret
+from loopwright.ir.layouts import from_layout, to_layout
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.parser import parse
 from loopwright.jitted import JitFunction, jit
@@ -28,6 +30,8 @@ from loopwright.schedule.state import ScheduleState
 from loopwright.schedule.tensor_intrin import TensorIntrin
 from loopwright.trace.replay import AdaptationWarning
 from loopwright.trace.trace import Trace
+from loopwright.tuning.errors import DatabaseError, TuningError, TuningWarning
+from loopwright.tuning_entry import tune
 from loopwright.verifying import VerificationError, verify
 
 __version__ = "0.1.0"
@@ -37,6 +41,7 @@ __all__ = [
     "ArgumentError",
     "BlockRV",
     "BuildError",
+    "DatabaseError",
     "ExprRV",
     "I",
     "IRModule",
@@ -57,9 +62,12 @@ __all__ = [
     "TensorIntrin",
     "Trace",
     "TraceError",
+    "TuningError",
+    "TuningWarning",
     "VerificationError",
     "__version__",
     "build",
+    "from_layout",
     "interpret",
     "jit",
     "ops",
@@ -68,5 +76,8 @@ __all__ = [
     "replay",
     "strides",
     "te",
+    "to_layout",
+    "tune",
+    "tuning",
     "verify",
 ]

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from loopwright import LoopwrightError, __version__
-from loopwright.cli import demo, export, run, show, trace_commands, verify
+from loopwright.cli import demo, export, report, run, show, trace_commands, tune, verify
 
 __all__ = ["main"]
 
@@ -23,6 +23,8 @@ COMMANDS = [
     trace_commands.CONVERT,
     trace_commands.DIFF,
     trace_commands.EXPLAIN,
+    tune.COMMAND,
+    report.COMMAND,
 ]
 
 

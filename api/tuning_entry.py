@@ -1,0 +1,61 @@
+"""`tune`: a search from start to end in one call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from loopwright.ir.stmt import IRModule, PrimFunc
+
+if TYPE_CHECKING:
+    from loopwright.tuning import Candidate, Progress, Runner, Store, Strategy, TuningResult
+    from loopwright.tuning.decisions import Space
+
+
+def tune(
+    func: PrimFunc | IRModule,
+    *,
+    seconds: float | None = None,
+    trials: int | None = None,
+    database: str | os.PathLike[str] | Store | None = None,
+    seed: int | None = None,
+    target: str = "llvm",
+    sizes: Mapping[str, int] | None = None,
+    arguments: Sequence[Any] | None = None,
+    space: Space | None = None,
+    strategy: str | Strategy = "evolutionary",
+    runner: str | Runner | Callable[[Candidate], float] = "local",
+    resume: bool = True,
+    label: str | None = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> TuningResult:
+    """Search for a fast schedule, starting from the automatic one. The result's `schedule` is the best verified one.
+
+    The search ends after `seconds` or after `trials` new candidates, whichever comes first; with neither, after a
+    minute. Ctrl-C returns the best so far. A `database` file keeps every trial under the run's `label`, and a later
+    call goes on from there unless `resume` is false. Symbolic sizes need `sizes` by name, or `arguments` to run on.
+
+    `space` is a function that schedules its argument with sampling instructions. `strategy` is "evolutionary",
+    "random" or "exhaustive". `runner` is "local", "ray", or a function from a candidate to its seconds. Both may also
+    be objects: see `loopwright.tuning`. `progress` is called after each trial.
+    """
+    from loopwright.tuning.settings import check_budget
+    from loopwright.tuning.tuner import Tuner
+
+    check_budget(seconds, trials)
+    with Tuner(
+        func,
+        target=target,
+        space=space,
+        strategy=strategy,
+        runner=runner,
+        database=database,
+        seed=seed,
+        sizes=sizes,
+        arguments=arguments,
+        resume=resume,
+        label=label,
+        progress=progress,
+    ) as tuner:
+        return tuner.run(seconds=seconds, trials=trials)

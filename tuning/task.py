@@ -1,0 +1,131 @@
+"""What is tuned, and on which machine. Together they are the key under which times may be compared."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopwright.backends.target import Target, find_obstacle, host_target, parse_target
+from loopwright.ir.errors import ArgumentError
+from loopwright.ir.expr import Var
+from loopwright.ir.interpreter.arguments import bind_arguments
+from loopwright.ir.sizes import find_value
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.ir.visit import free_variables
+from loopwright.tuning.errors import TuningError
+
+
+@attrs.frozen(eq=False)
+class Task:
+    """A program to make fast. Symbolic `sizes` are by name. Candidates run on `arguments`, or else on generated ones."""
+
+    func: PrimFunc
+    target: str
+    sizes: Mapping[str, int] = attrs.field(factory=dict)
+    arguments: Sequence[Any] | None = None
+
+    @property
+    def known_sizes(self) -> dict[Var, int]:
+        return {var: self.sizes[var.name] for var in _shape_variables(self.func) if var.name in self.sizes}
+
+
+@attrs.frozen
+class Machine:
+    """Where candidates run. Times are comparable only under one `name`. `target` is as that machine reads it."""
+
+    name: str
+    target: Target
+
+
+@attrs.frozen
+class Workload:
+    """The key of a database's records: a program's text, its sizes, a target and a machine.
+
+    `name` is for people, and `extents` are those of all parameters in a row.
+    """
+
+    program: str = attrs.field(repr=False)
+    sizes: tuple[tuple[str, int], ...]
+    target: str
+    machine: str
+    name: str = attrs.field(eq=False)
+    extents: tuple[int, ...] = attrs.field(eq=False)
+
+    @classmethod
+    def of(cls, task: Task, machine: str) -> Workload:
+        func, known = task.func, task.known_sizes
+        shapes = [[find_value(extent, known) or 0 for extent in param.shape] for param in func.params]
+        name = f"{func.name}({', '.join('x'.join(map(str, shape)) or 'scalar' for shape in shapes)})"
+        text = attrs.evolve(func, name="main", attributes={}).script()
+        extents = tuple(extent for shape in shapes for extent in shape)
+        return cls(text, tuple(sorted(task.sizes.items())), task.target, machine, name, extents)
+
+    @property
+    def family(self) -> str:
+        """Shared by the programs that differ only in their numbers."""
+        return digest(re.sub(r"\b\d+(\.\d*)?(e[-+]?\d+)?", "#", self.program))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def make_task(
+    program: PrimFunc | IRModule,
+    target: str = "llvm",
+    sizes: Mapping[str, int] | None = None,
+    arguments: Sequence[Any] | None = None,
+) -> Task:
+    """Check what a caller gave. Every symbolic size needs a value, from `sizes` or from the shapes of `arguments`."""
+    from loopwright.backends.verification.inputs import candidate_sizes
+
+    if isinstance(program, IRModule):
+        program = next(iter(program.functions.values())) if len(program) == 1 else program["main"]
+    if not isinstance(program, PrimFunc):
+        hint = "; read text with lw.parse first" if isinstance(program, str) else ""
+        raise ArgumentError(f"tuning takes a function or a module, but got {type(program).__name__}{hint}")
+    if not isinstance(sizes, Mapping | None) or not isinstance(arguments, list | tuple | None):
+        raise ArgumentError("sizes must be a dict by name, and arguments a list with one entry for each parameter")
+    if sizes and arguments is not None:
+        raise ArgumentError("give sizes or arguments, not both: the arguments' shapes are the sizes")
+    symbolic = _shape_variables(program)
+    if arguments is not None:
+        bound = bind_arguments(program, list(arguments), set())
+        sizes = {var.name: int(bound[var]) for var in symbolic}
+    elif sizes:
+        next(candidate_sizes(program, sizes))
+    if missing := sorted(var.name for var in symbolic if var.name not in (sizes or {})):
+        raise ArgumentError(
+            f"the program has symbolic sizes, so say at which to time it: {', '.join(missing)};"
+            f' give sizes={{"{missing[0]}": 1000}} or --size {missing[0]}=1000'
+        )
+    values = {name: int(size) for name, size in (sizes or {}).items()}
+    return Task(program, str(parse_target(target)), values, arguments)
+
+
+def this_machine(target: str) -> Machine:
+    """The processor that runs kernels of `target` here, with the threads that they get."""
+    parsed, host = parse_target(target), host_target()
+    if (obstacle := find_obstacle(parsed)) is not None:
+        raise TuningError(f'kernels for "{target}" cannot be timed here: {obstacle}')
+    features = zlib.crc32(" ".join(sorted(host.features)).encode())
+    return Machine(f"{_processor_model()} ({host.cpu}, {features:08x}), {host.cores} threads", parsed)
+
+
+def _processor_model() -> str:
+    with contextlib.suppress(OSError):
+        text = Path("/proc/cpuinfo").read_text(errors="replace")
+        if found := re.search(r"^(?:model name|CPU part)\s*:\s*(.+)$", text, re.MULTILINE):
+            return found[1].strip()
+    return host_target().architecture
+
+
+def _shape_variables(func: PrimFunc) -> set[Var]:
+    return free_variables(*(extent for param in func.params for extent in param.shape))

@@ -1,0 +1,328 @@
+"""`Tuner`: joins a space, a strategy, a runner and a database. `run` drives it, or the caller does with ask and tell."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import attrs
+
+from loopwright.backends.measure import format_seconds
+from loopwright.ir.errors import ArgumentError, TraceError
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.schedule.schedule import Schedule
+from loopwright.tuning import settings
+from loopwright.tuning.database import Database, Store
+from loopwright.tuning.decisions import Policy, Space, following, likeliest
+from loopwright.tuning.errors import TuningError, TuningWarning
+from loopwright.tuning.mutation import departures
+from loopwright.tuning.playoff import CHALLENGERS, play_off
+from loopwright.tuning.runner import Runner, check_positive
+from loopwright.tuning.search import Search
+from loopwright.tuning.space import default_space
+from loopwright.tuning.strategies import Strategy
+from loopwright.tuning.task import Workload, make_task
+from loopwright.tuning.trials import Candidate, Measurement, Trial, fastest_first
+
+_SEEDS = 6
+#: With this many failed trials and no other, a search gives up.
+_MAX_FAILURES = 48
+#: With no playoff, a trial must have been this much faster than the first schedule to be trusted.
+_SAFE_LEAD = 1.05
+
+
+@attrs.frozen
+class Progress:
+    """A run after its latest `trial`. `best` and `baseline` are the seconds of the fastest and of the first schedule."""
+
+    trial: Trial
+    count: int
+    failures: int
+    elapsed: float
+    best: float | None
+    baseline: float | None
+
+
+@attrs.frozen(repr=False)
+class TuningResult:
+    """The best verified `schedule` and its `seconds` a call, beside the `baseline_seconds` of the first schedule.
+
+    `trials` are those of this run, which took `elapsed` seconds. `interrupted` tells that Ctrl-C ended it.
+    """
+
+    schedule: Schedule
+    seconds: float
+    baseline_seconds: float | None
+    trials: tuple[Trial, ...]
+    elapsed: float
+    seed: int
+    interrupted: bool = False
+
+    def __repr__(self) -> str:
+        gain = f", {self.baseline_seconds / self.seconds:.2f}x the first schedule" if self.baseline_seconds else ""
+        return f"<{format_seconds(self.seconds)}{gain}, after {len(self.trials)} trials in {self.elapsed:.1f} s>"
+
+
+class Tuner:
+    """A search in progress. It holds worker processes, so use it in a `with` statement. The options are `tune`'s."""
+
+    def __init__(
+        self,
+        func: PrimFunc | IRModule,
+        *,
+        target: str = "llvm",
+        space: Space | None = None,
+        strategy: str | Strategy = "evolutionary",
+        runner: str | Runner | Callable[[Candidate], float] = "local",
+        database: str | os.PathLike[str] | Store | None = None,
+        seed: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+        arguments: Sequence[Any] | None = None,
+        resume: bool = True,
+        label: str | None = None,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> None:
+        self._started = time.monotonic()
+        task = make_task(func, target, sizes, arguments)
+        settings.check_options(space, strategy, label, progress)
+        self._seed, self._resumes, self._progress = settings.choose_seed(seed), bool(resume), progress
+        self._label = label or (strategy if isinstance(strategy, str) else type(strategy).__name__)
+        self._runner = settings.choose_runner(runner)
+        with contextlib.ExitStack() as resources:
+            self._store = database if isinstance(database, Store) else resources.enter_context(Database(database))
+            resources.callback(self._runner.close)
+            self._machine = self._runner.open(task)
+            self._workload = Workload.of(task, self._machine.name)
+            chosen = space or default_space(self._machine.target)
+            self._search = Search(task, chosen, self._seed, survives_bugs=space is None)
+            self._strategy = settings.choose_strategy(strategy)
+            self._known: dict[str, Trial] = {}
+            self._leaders: dict[str, Candidate] = {}
+            self._own: list[Trial] = []
+            self._mark = 0
+            self._run: int | None = None
+            self._read_database()
+            self._search.random.state += len(self._known)  # A resumed run must not repeat the draws of the last.
+            self._baseline, self._openings = self._find_openings()
+            self._resources: contextlib.ExitStack | None = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers, and close a database that was given by its path."""
+        resources, self._resources = self._resources, None
+        if resources is not None:
+            resources.close()
+
+    # Ask and tell.
+
+    def ask(self, policy: Policy | None = None) -> Candidate | None:
+        """The candidate for a policy, or None if the space refuses its decisions.
+
+        With no policy it is the strategy's next candidate, or None if the space is used up.
+        """
+        if not (policy is None or callable(policy)):
+            raise ArgumentError(f"a policy is a function from a site to its decision, not {type(policy).__name__}")
+        return next(self._proposals(), None) if policy is None else self._search.attempt(policy).candidate
+
+    def measure(self, candidate: Candidate) -> Trial:
+        """Build, check, time and record a candidate. One whose program was measured before gives that trial."""
+        self._check_usable(candidate)
+        if candidate.fingerprint not in self._known:
+            self._measure([candidate], math.inf)
+        return self._known[candidate.fingerprint]
+
+    def tell(self, candidate: Candidate, seconds: float | None) -> Trial:
+        """Record the caller's own timing, or None for a failure. `result` still checks the leaders and times them."""
+        self._check_usable(candidate)
+        if seconds is None:
+            return self._record(candidate, Measurement("unbuilt", message="the caller told of a failure"))
+        return self._record(candidate, Measurement("told", check_positive("seconds", seconds)))
+
+    def result(self) -> TuningResult:
+        """Measure the leaders again, beside the first schedule, and return the winner."""
+        self._check_usable()
+        return self._conclude(math.inf)
+
+    # The whole search.
+
+    def run(self, *, seconds: float | None = None, trials: int | None = None) -> TuningResult:
+        """Search until `seconds` have passed since the tuner was made, or for `trials` more candidates."""
+        self._check_usable()
+        seconds, trials = settings.check_budget(seconds, trials)
+        end = self._started + seconds
+        try:
+            try:
+                self._explore(end, seconds, len(self._own) + trials)
+            finally:
+                self._search.deadline = math.inf
+            return self._conclude(end - 0.05)
+        except KeyboardInterrupt:
+            if not fastest_first(self._search.trials):
+                raise
+            return attrs.evolve(self._conclude(0), interrupted=True)
+
+    def _explore(self, end: float, seconds: float, last_trial: float) -> None:
+        search = self._search
+        if not fastest_first(search.trials):  # However short the time, there must be a verified schedule to return.
+            self._measure(itertools.islice(self._proposals(), 1), math.inf)
+        while len(self._own) < last_trial:
+            best = min((trial.seconds for trial in search.trials if trial.seconds), default=None)
+            if best is None and len(self._own) >= _MAX_FAILURES:
+                return
+            # The playoff makes some fifty timings of at least six calls.
+            search.deadline = end - min(seconds / (16 if (best or 0) < 0.004 else 8), 50 * (0.035 + 6 * (best or 0)))
+            count = int(min(self._runner.batch_size, last_trial - len(self._own)))
+            if not self._measure(itertools.islice(self._proposals(), count), search.deadline):
+                return
+            self._read_database()
+
+    def _find_openings(self) -> tuple[Candidate | None, list[Candidate]]:
+        """The schedule to beat, and the candidates to start with: that one, then what did well on similar workloads."""
+        search, func = self._search, self._search.task.func
+        baseline = search.attempt(likeliest).candidate
+        openings = [baseline]
+        for trial in self._store.similar(self._workload, _SEEDS) if self._resumes else ():
+            if search.is_from_space(trial):
+                openings.append(search.attempt(following(departures(trial.choices))).candidate)
+            else:
+                with contextlib.suppress(TraceError):
+                    openings.append(Candidate(trial.replay(func, adapt=True)))
+        return baseline, list(filter(None, openings))
+
+    def _proposals(self) -> Iterator[Candidate]:
+        def openings() -> Iterator[Candidate]:
+            while self._openings:
+                yield self._openings.pop(0)
+
+        for candidate in itertools.chain(openings(), self._strategy.propose(self._search)):
+            if self._search.is_new(candidate):
+                self._search.claim(candidate.fingerprint)
+                yield candidate
+            elif self._search.is_over:
+                return
+
+    def _measure(self, candidates: Iterable[Candidate], deadline: float) -> int:
+        """The number of candidates that got a result."""
+        count = len(self._own)
+        for candidate, measurement in self._runner.measure(candidates, deadline):
+            self._record(candidate, measurement)
+        return len(self._own) - count
+
+    def _record(self, candidate: Candidate, measurement: Measurement) -> Trial:
+        trace, features = json.dumps(candidate.schedule.trace.as_json()), self._search.features(candidate)
+        status, seconds, message = measurement.status, measurement.seconds, measurement.message
+        trial = Trial(
+            candidate.fingerprint, trace, candidate.choices, features, status, seconds, message, self._elapsed
+        )
+        if self._run is None:
+            self._run = self._store.start_run(self._workload, self._label, self._seed)
+        self._store.add(self._run, trial)
+        self._own.append(trial)
+        self._learn(trial)
+        self._leaders[trial.fingerprint] = candidate
+        kept = (each.fingerprint for each in self._ranking()[:CHALLENGERS])
+        self._leaders = {key: self._leaders[key] for key in kept if key in self._leaders}
+        if status in ("wrong", "crashed"):
+            warnings.warn(f"a candidate was dropped as {status}: {message}", TuningWarning, stacklevel=1)
+        if self._progress is not None:
+            best = next((each.seconds for each in self._ranking()), None)
+            failures = sum(each.seconds is None for each in self._own)
+            first = self._baseline_trial()
+            self._progress(Progress(trial, len(self._own), failures, trial.elapsed, best, first and first.seconds))
+        return trial
+
+    def _learn(self, trial: Trial) -> None:
+        if (old := self._known.get(trial.fingerprint)) is not None:
+            self._search.trials.remove(old)
+        self._known[trial.fingerprint] = trial
+        self._search.trials.append(trial)
+        self._search.claim(trial.fingerprint)
+
+    def _read_database(self) -> None:
+        """Take in the trials of earlier runs, and of any other tuner that shares the file."""
+        if self._resumes:
+            trials, self._mark = self._store.trials_since(self._workload, self._mark)
+            for trial in trials:
+                if trial.fingerprint not in self._known and trial.status != "told":
+                    self._learn(trial)
+
+    def _conclude(self, deadline: float) -> TuningResult:
+        """Hold the playoff. If the deadline leaves no time for it, go by the first timings."""
+        first = self._baseline_trial()
+        incumbent = self._baseline if first is None or first.seconds else None
+        outcome = None
+        if self._ranking() and time.monotonic() < deadline:
+            champion = self._store.best(self._workload) if self._resumes else None
+            entrants = {trial.fingerprint: trial for trial in [*filter(None, [champion]), *self._ranking()]}
+            entrants.pop(incumbent.fingerprint if incumbent else "", None)
+            affordable = int(min(max((deadline - time.monotonic()) / 0.15, 1), CHALLENGERS))
+            challengers = list(itertools.islice(filter(None, map(self._revive, entrants.values())), affordable))
+            outcome = play_off(self._runner, incumbent, challengers, deadline)
+        if outcome is None:
+            trial, winner = self._presumed_winner(first)
+            seconds, baseline_seconds = trial.seconds or 0, first and first.seconds
+        else:
+            winner, seconds, baseline_seconds = outcome.winner, outcome.seconds, outcome.incumbent_seconds
+            trial = self._known.get(winner.fingerprint) or self._record(winner, Measurement("ok", seconds))
+        self._crown(trial)
+        return TuningResult(
+            winner.schedule.copy(), seconds, baseline_seconds, tuple(self._own), self._elapsed, self._seed
+        )
+
+    def _crown(self, trial: Trial) -> None:
+        """A run that ignored the database must not displace a faster schedule there."""
+        holder = None if self._resumes else self._store.best(self._workload)
+        if holder is None or (trial.seconds or 0) <= (holder.seconds or 0):
+            self._store.set_best(self._workload, trial)
+
+    def _presumed_winner(self, first: Trial | None) -> tuple[Trial, Candidate]:
+        for trial in fastest_first(self._search.trials):
+            if first and first.status == "ok" and (trial.seconds or 0) * _SAFE_LEAD > (first.seconds or 0):
+                trial = first
+            if (candidate := self._revive(trial)) is not None:
+                return trial, candidate
+        causes = "".join(f"\n  {line}" for line in self._search.commonest_failures())
+        if not causes:
+            raise TuningError("no candidate has been measured and checked, so there is no result")
+        raise TuningError(f"the search found no valid candidate. The commonest refusals:{causes}")
+
+    def _revive(self, trial: Trial) -> Candidate | None:
+        """A trial's candidate, or None if its trace no longer replays."""
+        if self._baseline is not None and trial.fingerprint == self._baseline.fingerprint:
+            return self._baseline
+        with contextlib.suppress(TraceError):
+            return self._leaders.get(trial.fingerprint) or Candidate(
+                trial.replay(self._search.task.func), trial.choices
+            )
+        return None
+
+    def _ranking(self) -> list[Trial]:
+        return fastest_first(self._search.trials, ("ok", "told"))
+
+    def _baseline_trial(self) -> Trial | None:
+        return self._baseline and self._known.get(self._baseline.fingerprint)
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def _check_usable(self, *candidates: object) -> None:
+        if self._resources is None:
+            raise TuningError("the tuner is closed")
+        for candidate in candidates:
+            if not isinstance(candidate, Candidate):
+                raise ArgumentError(f"expected a candidate that `ask` gave, but got {type(candidate).__name__}")
+            if candidate.schedule.until(0).mod["main"] is not self._search.task.func:
+                raise ArgumentError("the candidate is a schedule of another program")
