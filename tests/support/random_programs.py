@@ -69,8 +69,8 @@ class Program:
     symbols: list[str]
     dtype: str
 
-    def arguments(self, rng):
-        sizes = {name: rng.choice(SYMBOLIC_VALUES) for name in self.symbols}
+    def arguments(self, rng, is_tiny=False):
+        sizes = {name: rng.choice([0, 0, 1, 2] if is_tiny else SYMBOLIC_VALUES) for name in self.symbols}
         data = np.random.default_rng(rng.randrange(1 << 16))
         shapes = [[sizes.get(e.size, e.size) + e.offset for e in array.shape] for array in self.parameters]
         return [

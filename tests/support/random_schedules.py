@@ -23,7 +23,7 @@ class Case:
         self.program = random_program(rng)
         self.func = lw.parse(self.program.text)
         self.sch = lw.Schedule(self.func, seed=rng.randrange(1, 1000), debug_mask="all")
-        self.inputs = [self.program.arguments(rng) for _ in range(3 if self.program.symbols else 1)]
+        self.inputs = [self.program.arguments(rng, turn > 1) for turn in range(4 if self.program.symbols else 1)]
         self.expected = [_results(lambda *arrays: lw.interpret(self.func, *arrays), given) for given in self.inputs]
         self.counts = collections.Counter()
         self._attempting = None
