@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Protocol
 
 from loopwright.backends.binary import compile_function
+from loopwright.backends.cuda.target import GpuTarget, find_gpu_target
 from loopwright.backends.kernel import Kernel, ModuleKernel
 from loopwright.backends.target import Target, parse_target
 from loopwright.ir.errors import BuildError
@@ -18,25 +21,31 @@ class HasModule(Protocol):
     def mod(self) -> IRModule: ...
 
 
-def build(x: PrimFunc | IRModule | HasModule, target: str | Target = "llvm") -> Kernel:
+def build(x: PrimFunc | IRModule | HasModule, target: str | Target | GpuTarget = "llvm") -> Kernel:
     """Compile a schedule, a module or a function.
 
-    `target` is "llvm" for this CPU with all its features, or "llvm -mcpu=NAME". For a module of several functions,
-    `kernel["name"]` gives each one's kernel, and the kernel itself is that of "main".
+    `target` is "llvm" for this CPU with all its features, "llvm -mcpu=NAME", "cuda" or "cuda-sim". For a module of
+    several functions, `kernel["name"]` gives each one's kernel, and the kernel itself is that of "main".
     """
     program = getattr(x, "mod", x)
     if not isinstance(program, PrimFunc | IRModule):
         hint = "; read text with lw.parse first" if isinstance(x, str) else ""
         raise BuildError(f"build takes a schedule, a module or a function, but got {type(x).__name__}{hint}")
-    machine = parse_target(target)
+    make, make_module = _makers(target)
     if isinstance(program, PrimFunc):
-        return _build_function(program, machine)
-    kernels = {name: _build_function(func, machine) for name, func in program.functions.items()}
+        return make(program)
+    kernels = {name: make(func) for name, func in program.functions.items()}
     if not kernels:
         raise BuildError("the module has no functions")
     name, first = next(iter(kernels.items()))
-    return first if len(kernels) == 1 and name == first.func.name else ModuleKernel(kernels)
+    return first if len(kernels) == 1 and name == first.func.name else make_module(kernels)
 
 
-def _build_function(func: PrimFunc, target: Target) -> Kernel:
-    return Kernel(func, target, compile_function(func, target))
+def _makers(target: str | Target | GpuTarget) -> tuple[Callable[[PrimFunc], Kernel], type[ModuleKernel]]:
+    if (gpu := find_gpu_target(target)) is not None:
+        from loopwright.backends.cuda.kernel import GpuKernel, GpuModuleKernel
+
+        return functools.partial(GpuKernel, target=gpu), GpuModuleKernel
+    assert not isinstance(target, GpuTarget)
+    machine = parse_target(target)
+    return lambda func: Kernel(func, machine, compile_function(func, machine)), ModuleKernel

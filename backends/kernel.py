@@ -76,7 +76,7 @@ class Kernel:
         """Time calls on these arguments for about `seconds`. Outputs that are left off are allocated only once."""
         from loopwright.backends.measure import measure
 
-        _check_seconds(seconds)
+        check_seconds(seconds)
         given = self._signature.assign(arguments, {})
         results = self(*arguments)
         made = iter(results if isinstance(results, tuple) else (results,))
@@ -87,7 +87,7 @@ class Kernel:
         """Time the kernel and describe it, beside this machine's peaks. The arguments are random if none are given."""
         from loopwright.backends.report import make_report
 
-        _check_seconds(seconds)
+        check_seconds(seconds)
         return make_report(self, arguments, seconds)
 
     def export(self, path: str | os.PathLike[str], *, name: str | None = None) -> Path:
@@ -152,7 +152,7 @@ class ModuleKernel(Kernel):
         return ModuleKernel, (self._kernels,)
 
 
-def _check_seconds(seconds: float) -> None:
+def check_seconds(seconds: float) -> None:
     if not isinstance(seconds, numbers.Real) or not 0 <= seconds < math.inf:
         raise ArgumentError(f"seconds must be a number that is not negative, but is {seconds!r}")
 

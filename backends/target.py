@@ -69,7 +69,7 @@ def parse_target(text: str | Target = "llvm") -> Target:
         return text
     words = text.split() if isinstance(text, str) else []
     if not words or words[0] != "llvm":
-        raise BuildError(f'unknown target {text!r}; use "llvm" for this CPU, or "llvm -mcpu=NAME"')
+        raise BuildError(f'unknown target {text!r}; use "llvm" for this CPU, "llvm -mcpu=NAME", "cuda" or "cuda-sim"')
     options = {}
     for word in words[1:]:
         key, _, value = word.lstrip("-").partition("=")

@@ -126,6 +126,12 @@ class Memory:
         scope.known.pop(storage, None)
         scope.accesses.pop(storage, None)
 
+    def expose(self, storages: Iterable[Storage]) -> None:
+        """Other threads may read these here: no store so far is dead, and no loop keeps them in registers."""
+        for storage in storages:
+            self._scopes[-1].unread.pop(storage, None)
+            self._scopes[-1].accesses.setdefault(storage, []).append(None)
+
     def register(self, dtype: str, lanes: int) -> Place:
         """A new variable. Its pointer is its storage."""
         pointer = self.graph.unique(Op.REGISTER, POINTER, 1, (), (dtype, lanes), self.graph.region.frame)

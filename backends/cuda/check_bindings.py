@@ -1,0 +1,63 @@
+"""Check that each nest has something bound, and again that no bound loop carries a dependence."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+import attrs
+
+from loopwright.backends.cuda.nodes import is_bound, serialized
+from loopwright.backends.cuda.target import AXES
+from loopwright.backends.lowering.nodes import Program, written_buffers
+from loopwright.ir.analysis.dependence import find_carried_dependence
+from loopwright.ir.errors import BuildError
+from loopwright.ir.expr import Var
+from loopwright.ir.stmt import Block, For, ForKind, PrimFunc, Stmt, statements
+from loopwright.ir.visit import map_children, walk
+
+
+def title_of(nest: Stmt) -> str:
+    """A top-level statement, by its last block."""
+    names = [stmt.name for stmt in walk(nest) if isinstance(stmt, Block)]
+    written = ", ".join(buffer.name for buffer in written_buffers(nest))
+    return f'the nest of block "{names[-1]}"' if names else f"the nest that writes {written}"
+
+
+def check_something_is_bound(func: PrimFunc) -> None:
+    """A nest that one GPU thread would run alone is nearly always an oversight. A statement without loops is not."""
+    for nest in statements(func.body.body):
+        loops = [stmt for stmt in walk(nest) if isinstance(stmt, For)]
+        if loops and not any(loop.thread in AXES for loop in loops):
+            raise BuildError(
+                f"{title_of(nest)} has no loop bound to blockIdx or threadIdx. Bind one with sch.bind, inline the "
+                'block, or use lw.auto_schedule(func, target="cuda"). To run it on one thread, bind a unit loop'
+            )
+
+
+def check_bindings(program: Program, independent: Container[Var]) -> Program:
+    """A proved conflict is a BuildError. A loop that cannot be decided, or that is parallel, becomes serial."""
+    notes: list[str] = []
+
+    def visit(stmt: Stmt) -> Stmt:
+        new = map_children(stmt, visit)
+        if not isinstance(stmt, For) or stmt.var in independent:
+            return new
+        assert isinstance(new, For)
+        if stmt.kind is ForKind.PARALLEL:
+            notes.append(f"loop {stmt.var.name} is parallel but runs serially: a GPU runs only bound loops at once")
+            return attrs.evolve(new, kind=ForKind.SERIAL)
+        if not is_bound(stmt):
+            return new
+        if stmt.thread not in AXES and not is_bound(stmt, "vthread"):
+            raise BuildError(f"loop {stmt.var.name} is bound to {stmt.thread!r}; use vthread or one of {AXES}")
+        if (conflict := find_carried_dependence(program.func, stmt)) is None:
+            return new
+        if is_bound(stmt, "threadIdx"):
+            conflict = find_carried_dependence(program.func, stmt, allow_reduction=True)
+        if conflict is None:
+            return serialized(new, "its threads would not all fold into the same element of its reduction", notes)
+        if conflict.is_proved:
+            raise BuildError(f"loop {stmt.var.name} cannot be bound to {stmt.thread}: {conflict}. Make it serial")
+        return serialized(new, str(conflict), notes)
+
+    return program.changed(visit(program.body), notes)

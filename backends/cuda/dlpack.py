@@ -1,0 +1,92 @@
+"""Device arrays, taken through DLPack without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+import types
+from typing import Any
+
+import attrs
+import numpy as np
+
+from loopwright.ir.dtypes import BITS
+from loopwright.ir.errors import ArgumentError
+from loopwright.ir.strides import compact_strides
+
+#: DLPack's device types for CUDA memory, plain and managed.
+_ON_GPU = (2, 13)
+_KINDS = {0: "int", 1: "uint", 2: "float"}
+_BOOL = 6
+#: DLPack's name for the legacy default stream, on which every launch runs.
+_DEFAULT_STREAM = 1
+
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("ndim", ctypes.c_int32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class DeviceView(np.ndarray[Any, np.dtype[Any]]):
+    """The address and the layout of a device array, for the checks that NumPy arrays get. The host must not read it."""
+
+    def __repr__(self) -> str:
+        return f"<device array of {self.dtype}, shape {self.shape}>"
+
+    __str__ = __repr__
+
+
+@attrs.frozen(eq=False)
+class DeviceArray:
+    """`stand_in` has the type and the shape of `view`, in host memory."""
+
+    view: DeviceView
+    stand_in: np.ndarray[Any, np.dtype[Any]]
+    device: int
+
+
+def find_device_array(value: Any) -> DeviceArray | None:
+    """None unless `value` is a DLPack array on a GPU. Its producer finishes writing it before any launch reads it."""
+    if isinstance(value, np.ndarray | type) or not hasattr(value, "__dlpack_device__"):
+        return None
+    try:
+        kind, device = value.__dlpack_device__()
+        if kind not in _ON_GPU:
+            return None
+        if getattr(value, "is_neg", bool)():
+            raise ValueError("it is lazily negated; pass its .resolve_neg()")
+        capsule = value.__dlpack__(stream=_DEFAULT_STREAM)
+        tensor = _Tensor.from_address(_open_capsule(capsule, b"dltensor"))
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(f"a {type(value).__name__} cannot be shared through DLPack: {error}") from None
+    dtype = "bool" if (tensor.code, tensor.bits) == (_BOOL, 8) else f"{_KINDS.get(tensor.code)}{tensor.bits}"
+    if dtype not in BITS or tensor.lanes != 1:
+        raise ArgumentError(
+            f"a device array has DLPack's type {tensor.code} of {tensor.bits} bits, which no program has"
+        )
+    shape, element = tuple(tensor.shape[axis] for axis in range(tensor.ndim)), np.zeros(1, dtype)
+    steps = [tensor.strides[axis] for axis in range(tensor.ndim)] if tensor.strides else compact_strides(shape)
+    interface = {
+        "version": 3,
+        "data": (element.ctypes.data if 0 in shape else tensor.data + tensor.byte_offset, False),
+        "typestr": element.dtype.str,
+        "shape": shape,
+        "strides": tuple(step * element.itemsize for step in steps),
+    }
+    # The capsule stays unconsumed, so it holds the memory for as long as the view lives, and then lets go of it.
+    holder = types.SimpleNamespace(__array_interface__=interface, capsule=capsule, element=element)
+    stand_in: Any = np.ndarray(shape, dtype, element, 0, (0,) * len(shape))
+    return DeviceArray(np.asarray(holder).view(DeviceView), stand_in, int(device))

@@ -1,0 +1,145 @@
+"""A function compiled for a GPU, or for the simulator of one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from loopwright.backends.abi import Temporary
+from loopwright.backends.cuda.call import Call
+from loopwright.backends.cuda.dlpack import find_device_array
+from loopwright.backends.cuda.driver import Gpu
+from loopwright.backends.cuda.emit import Listed, list_launches
+from loopwright.backends.cuda.lower import Lowered, lower_for_gpu
+from loopwright.backends.cuda.ptx import compile_ptx, emit_nvptx
+from loopwright.backends.cuda.simulator import Simulator
+from loopwright.backends.cuda.target import GpuTarget
+from loopwright.backends.kernel import Kernel, ModuleKernel, check_seconds
+from loopwright.backends.measure import Timing
+from loopwright.backends.runtime.signature import Signature
+from loopwright.ir.errors import ArgumentError, BuildError, KernelError
+from loopwright.ir.stmt import PrimFunc
+
+if TYPE_CHECKING:
+    from loopwright.backends.report import Report
+
+
+@attrs.define
+class _Code:
+    """The PTX of the launches, compiled when it is first asked for."""
+
+    launches: Sequence[Listed]
+    lowered: Lowered
+    architecture: str
+    _texts: dict[bool, str] = attrs.field(factory=dict)
+
+    def ptx(self, is_aligned: bool = True) -> str:
+        if is_aligned not in self._texts:
+            text = emit_nvptx(self.launches, self.lowered, is_aligned)
+            self._texts[is_aligned] = compile_ptx(text, self.architecture)
+        return self._texts[is_aligned]
+
+
+class GpuKernel(Kernel):
+    """It is called as a CPU kernel is. NumPy arrays are copied to the GPU and back, and device arrays are not."""
+
+    target: GpuTarget  # type: ignore[assignment]
+
+    def __init__(self, func: PrimFunc, target: GpuTarget) -> None:
+        self.func, self.target, self._signature = func, target, Signature.of(func)
+        try:
+            self._lowered = lowered = lower_for_gpu(func)
+            launches, self._errors = list_launches(lowered)
+        except RecursionError:
+            raise BuildError(f"the statements or expressions of {func.name} nest too deeply to compile") from None
+        self._code = _Code(launches, lowered, target.architecture)
+        self._device: Simulator | Gpu
+        if target.is_simulated:
+            self._device = Simulator(launches, lowered)
+        else:
+            self._device = Gpu(launches, lowered, self._code.ptx, can_fail=bool(self._errors))
+            self._code.ptx()
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        call = self._stage(arguments, named)
+        self._run(call)
+        return call.finish()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._lowered.notes))
+
+    @property
+    def temporaries(self) -> tuple[Temporary, ...]:
+        return tuple(dict.fromkeys(self._lowered.temporaries))
+
+    def source(self, kind: str = "ll") -> str:
+        """The kernel as LLVM IR for NVPTX ("ll"), or as PTX ("ptx" or "asm")."""
+        if kind == "ll":
+            return emit_nvptx(self._code.launches, self._lowered)
+        if kind in ("ptx", "asm"):
+            return self._code.ptx()
+        raise ArgumentError(f'a kernel for "{self.target}" has the sources "ll" and "ptx", but not {kind!r}')
+
+    def benchmark(self, *arguments: Any, seconds: float = 0.2) -> Timing:
+        """Time the launches with events, without the copies. For "cuda-sim" this is only the simulator's own time."""
+        check_seconds(seconds)
+        call = self._stage(arguments, {})
+        self._run(call)
+        call.finish()
+        return self._device.time(call, seconds)
+
+    def report(self, *arguments: Any, seconds: float = 0.2) -> Report:
+        raise BuildError(f'a report compares with a CPU\'s peaks; for "{self.target}" use benchmark and source("ptx")')
+
+    def export(self, path: str | os.PathLike[str], *, name: str | None = None) -> Path:
+        raise BuildError(
+            f'only a kernel for a CPU exports to C; for "{self.target}", write its source("ptx") to a file'
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.func.script(), self.func.name, self.target)
+
+    def _stage(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Call:
+        found = {id(value): array for value in (*positional, *named.values()) if (array := find_device_array(value))}
+        devices = sorted({array.device for array in found.values()})
+        if devices and self.target.is_simulated:
+            raise ArgumentError('"cuda-sim" runs on the host, so it takes no device arrays; build for "cuda"')
+        if len(devices) > 1:
+            raise ArgumentError(f"the arrays lie on the GPUs {devices}; move them to one")
+
+        def stand_in(value: Any) -> Any:
+            return found[id(value)].stand_in if id(value) in found else value
+
+        given = self._signature.assign(list(map(stand_in, positional)), {k: stand_in(v) for k, v in named.items()})
+        views = {id(array.stand_in): array.view for array in found.values()}
+        arguments = {param: views.get(id(value), value) for param, value in given.items()}
+        if views.keys() - set(map(id, given.values())):
+            raise ArgumentError(f"{self._signature} takes its scalars as numbers, and not as device arrays")
+        return Call(self._lowered, self._signature, arguments, max(devices, default=0))
+
+    def _run(self, call: Call) -> None:
+        if status := self._device.run(call):
+            raise KernelError(self._errors[status - 1])
+
+
+class GpuModuleKernel(ModuleKernel, GpuKernel):  # type: ignore[misc]
+    """The GPU kernels of a module's functions, by name."""
+
+    def __getattr__(self, attribute: str) -> Any:
+        return super().__getattr__("func" if attribute in ("_lowered", "_code") else attribute)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GpuModuleKernel, (self._kernels,)
+
+
+def _restore(script: str, name: str, target: GpuTarget) -> GpuKernel:
+    from loopwright.ir.text.parser import parse
+
+    func = parse(script)
+    assert isinstance(func, PrimFunc)
+    return GpuKernel(attrs.evolve(func, name=name), target)
