@@ -101,7 +101,7 @@ def _huge_angle(symbol: str, op: str, dtype: str) -> str:
 
 
 def _fraction_in_radians(writer: Writer) -> Lanes:
-    """The signed fraction of a quarter turn in `%signed`. Its pieces are exact, and so is a sum in which they cancel."""
+    """The signed fraction of a quarter turn in `%signed`. Its pieces are exact, as is a sum in which they cancel."""
     pieces = []
     for number in range(3):
         writer.lines.append(f"  %piece{number} = ashr i192 %signed, {144 - 48 * number}")

@@ -10,6 +10,7 @@ import abc
 
 import attrs
 
+from loopwright.backends.cuda.alignment import Alignments
 from loopwright.backends.cuda.elementary import define_gpu_math
 from loopwright.backends.cuda.graph import build_launch_graph
 from loopwright.backends.cuda.lower import Launch, Lowered
@@ -24,7 +25,7 @@ from loopwright.ir.dtypes import size_in_bytes
 
 @attrs.frozen
 class Listed:
-    """A launch in order. `arguments` are the nodes of the slots that it uses, and `written` the slots that it stores."""
+    """A launch in order. `arguments` are the nodes of the slots that it uses, and `written` the slots it stores."""
 
     symbol: str
     launch: Launch
@@ -47,10 +48,11 @@ def list_launches(lowered: Lowered) -> tuple[list[Listed], tuple[str, ...]]:
 
 
 class LaunchWriter(FunctionWriter, abc.ABC):
-    """The function has a pointer `%status`. Scalar arguments lie in `%slots`."""
+    """The function has a pointer `%status`, and scalars in `%slots`. `is_aligned`: so are the caller's arrays."""
 
-    def __init__(self, listed: Listed, lowered: Lowered, declarations: dict[str, str]) -> None:
+    def __init__(self, listed: Listed, lowered: Lowered, declarations: dict[str, str], is_aligned: bool) -> None:
         super().__init__(listed.listing, declarations, define_gpu_math)
+        self._alignments = Alignments(0 if is_aligned else lowered.status_slot)
         self._listed, self._lowered = listed, lowered
         self._handlers |= {
             Op.SIZE: lambda node: self._position(node, ~node.argument) if node.argument < 0 else self._argument(node),
@@ -83,7 +85,7 @@ class LaunchWriter(FunctionWriter, abc.ABC):
         kind, is_masked, before = type_text(node.dtype), len(node.operands) == 2, self._block
         if is_masked:
             self._enter_if(node, node.operands[1])
-        text = f"load {kind}, ptr {self._address(node, node.dtype)}, align {size_in_bytes(node.dtype)}"
+        text = f"load {kind}, ptr {self._address(node, node.dtype)}, align {self._alignments.of(node, node.dtype)}"
         value, inside = self._define(node, text, ".taken" * is_masked), self._block
         if is_masked:
             self._rejoin(node)
@@ -92,7 +94,7 @@ class LaunchWriter(FunctionWriter, abc.ABC):
     def _store(self, node: Node) -> None:
         _, value = node.operands
         pointer = self._address(node, value.dtype)
-        self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {size_in_bytes(value.dtype)}")
+        self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {self._alignments.of(node, value.dtype)}")
 
     def _fail(self, node: Node) -> None:
         self._enter_if(node, node.operands[0])

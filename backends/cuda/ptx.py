@@ -32,7 +32,7 @@ def passed_slots(listed: Listed, lowered: Lowered) -> list[int]:
 def emit_nvptx(launches: Sequence[Listed], lowered: Lowered, is_aligned: bool = True) -> str:
     """LLVM IR with a kernel for each launch. If `is_aligned`, every array begins at a multiple of `VECTOR_BYTES`."""
     declarations: dict[str, str] = {}
-    kernels = [_KernelWriter(listed, lowered, declarations).text(is_aligned) for listed in launches]
+    kernels = [_KernelWriter(listed, lowered, declarations, is_aligned).text() for listed in launches]
     return "\n".join([*declarations.values(), *kernels]) + "\n"
 
 
@@ -73,7 +73,7 @@ def _target_machine(architecture: str) -> Any:
 
 
 class _KernelWriter(LaunchWriter):
-    def text(self, is_aligned: bool) -> str:
+    def text(self) -> str:
         listed, lowered = self._listed, self._lowered
         nodes = {node.argument: node for node in listed.arguments}
         parameters = ["ptr %status"]
@@ -81,7 +81,7 @@ class _KernelWriter(LaunchWriter):
         for slot in passed_slots(listed, lowered)[1:]:
             if nodes[slot].dtype == POINTER:
                 # LLVM may move an access to a noalias pointer across a barrier, so only what is never written is one.
-                promises = "noalias readonly " * (slot not in listed.written) + f"align {VECTOR_BYTES} " * is_aligned
+                promises = "noalias readonly " * (slot not in listed.written)
                 parameters.append(f"ptr {promises}{name(nodes[slot])}")
             else:
                 parameters.append(f"i64 %scalar{slot}")

@@ -64,7 +64,8 @@ define internal i64 @sim.race(i64 %stamp, i64 %mine, i64 %since, i64 %block) alw
 }
 
 ; An access to shared or device memory. The table has, for each slot: lowest address, bytes, stamps, and is_shared.
-define internal ptr @sim.access(ptr %state, ptr %at, i64 %slot, i64 %shift, i1 %is_write) noinline {
+; The GPU's code relies on the distance from %base having none of the bits of %mask.
+define internal ptr @sim.access(ptr %state, ptr %at, ptr %base, i64 %mask, i64 %slot, i64 %shift, i1 %is_write) noinline {
   %words = getelementptr i64, ptr %state, i64 $table
   %row = getelementptr [4 x i64], ptr %words, i64 %slot
   %low = call i64 @sim.get(ptr %row, i64 0)
@@ -72,7 +73,12 @@ define internal ptr @sim.access(ptr %state, ptr %at, i64 %slot, i64 %shift, i1 %
   %address = ptrtoint ptr %at to i64
   %offset = sub i64 %address, %low
   %element = ashr i64 %offset, %shift
-  %is_inside = icmp ult i64 %offset, %bytes
+  %is_within = icmp ult i64 %offset, %bytes
+  %first = ptrtoint ptr %base to i64
+  %distance = sub i64 %address, %first
+  %excess = and i64 %distance, %mask
+  %is_aligned = icmp eq i64 %excess, 0
+  %is_inside = and i1 %is_within, %is_aligned
   br i1 %is_inside, label %inside, label %outside
 outside:
   %spare = call ptr @sim.fault(ptr %state, i64 $out_of_bounds, i64 %slot, i64 %element, i64 0)

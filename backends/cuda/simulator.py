@@ -102,7 +102,7 @@ class Simulator:
         where = "device" if storage is None else storage.where
         what = f"element {element} of {(storage or self._lowered.func.params[slot]).name}"
         if fault == FAULTS["out_of_bounds"]:
-            return f"{who} touches {what}, which is out of bounds"
+            return f"{who} touches {what}, which is out of bounds or misaligned"
         if fault == FAULTS["race_of_blocks"]:
             return f"a race on device memory: {who} and an earlier block touch {what}, and one of them writes it"
         rival = "other threads" if other == MOST_THREADS else f"thread {other}"

@@ -46,7 +46,7 @@ pause:
 def compile_simulation(launches: Sequence[Listed], lowered: Lowered) -> bytes:
     """An object file with `SCHEDULER`, and `ptr symbol(ptr slots, ptr state)` for each launch."""
     declarations: dict[str, str] = {}
-    kernels = [_ThreadWriter(listed, lowered, declarations).text() for listed in launches]
+    kernels = [_ThreadWriter(listed, lowered, declarations, True).text() for listed in launches]
     machine = target_machine(host_target())
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"'
     with (
@@ -99,7 +99,8 @@ class _ThreadWriter(LaunchWriter):
         while base.op is Op.ADDRESS:
             base = base.operands[0]
         if base.op is Op.PARAMETER:
-            details = f"i64 {base.argument}, i64 {size.bit_length() - 1}, i1 {int(node.op is Op.STORE)}"
+            mask, shift, is_write = self._alignments.of(node, dtype) - 1, size.bit_length() - 1, node.op is Op.STORE
+            details = f"ptr {name(base)}, i64 {mask}, i64 {base.argument}, i64 {shift}, i1 {int(is_write)}"
             return self._define(node, f"call ptr @sim.access(ptr %state, ptr {at}, {details})", ".checked")
         if base.op is Op.REGISTER or (base is node.operands[0] and 0 <= node.argument * size < base.argument):
             return at
