@@ -13,6 +13,7 @@ test: .venv/ready
 N ?= 20000
 fuzz: .venv/ready
 	$(BIN)/python tests/fuzz/run.py --count $(N)
+	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q tests/trace -k fuzzed
 
 lint: typed
 	$(BIN)/ruff check .

@@ -1,9 +1,11 @@
 """How long a schedule step takes: the distribution over the suite's programs, and how one split's cost scales."""
 
+import argparse
 import collections
 import random
 import time
 import timeit
+from pathlib import Path
 
 import numpy as np
 
@@ -72,6 +74,18 @@ def latencies() -> tuple[dict[str, list[float]], int]:
     return times, refused
 
 
+def replay_latencies(suite: Path) -> list[float]:
+    """Milliseconds of each step of the traces `suite`/tvm-best/NAME.py, typed one by one on `suite`/NAME.tir."""
+    times = []
+    for path in sorted(suite.glob("tvm-best/*.py")):
+        names = {"sch": lw.Schedule(lw.parse((suite / f"{path.stem}.tir").read_text()))}
+        for line in lw.Trace.load(path).as_python():
+            start = time.perf_counter()
+            exec(line, names)
+            times.append((time.perf_counter() - start) * 1e3)
+    return times
+
+
 def split_cost(blocks: int, extent: int) -> float:
     """Microseconds to split the middle loop of a chain of blocks."""
     tensor = first = lw.te.placeholder((extent,), name="x")
@@ -87,8 +101,14 @@ def split_cost(blocks: int, extent: int) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", type=Path, help="a folder of programs, with tuned traces for them in tvm-best/")
+    suite = parser.parse_args().suite
+    tuned = replay_latencies(suite) if suite else []
     times, refused = latencies()
     times["all"] = [each for method in times.values() for each in method]
+    if tuned:
+        times["tuned traces"] = tuned
     print(f"{'ms':24}{'steps':>7}{'median':>8}{'90%':>8}{'99%':>8}{'max':>8}")
     for method, each in times.items():
         print(

@@ -1,6 +1,7 @@
 """Time and memory of writing, reading and replaying traces of 1,000 and 10,000 instructions. Linear cost gives 10x."""
 
 import tempfile
+import time
 import timeit
 import tracemalloc
 from collections.abc import Callable
@@ -21,9 +22,9 @@ def long_schedule(steps: int) -> lw.Schedule:
     return sch.until(steps)
 
 
-def measure(action: Callable[[], object]) -> tuple[float, float]:
-    """The best time in milliseconds, and the peak memory in MB."""
-    seconds = min(timeit.repeat(action, "import gc; gc.enable()", repeat=3, number=1))
+def measure(action: Callable[[], object], calls: int) -> tuple[float, float]:
+    """The best CPU time in milliseconds, and the peak memory in MB."""
+    seconds = min(timeit.repeat(action, "import gc; gc.enable()", time.process_time, repeat=2, number=calls)) / calls
     tracemalloc.start()
     action()
     peak = tracemalloc.get_traced_memory()[1]
@@ -33,10 +34,11 @@ def measure(action: Callable[[], object]) -> tuple[float, float]:
 
 def measure_all(steps: int, folder: Path) -> dict[str, tuple[float, float]]:
     sch, results = long_schedule(steps), {}
+    calls = max(SIZES) // steps  # Samples of equal length are equally exposed to noise.
     for path in (folder / f"trace.{suffix}" for suffix in ("lwt", "json", "py")):
-        results[f"save {path.suffix}"] = measure(lambda path=path: sch.save(path))
-        results[f"load {path.suffix}"] = measure(lambda path=path: lw.Trace.load(path))
-    results["replay .lwt"] = measure(lambda: lw.replay(folder / "trace.lwt"))
+        results[f"save {path.suffix}"] = measure(lambda path=path: sch.save(path), calls)
+        results[f"load {path.suffix}"] = measure(lambda path=path: lw.Trace.load(path), calls)
+    results["replay .lwt"] = measure(lambda: lw.replay(folder / "trace.lwt"), calls)
     return results
 
 

@@ -46,7 +46,8 @@ def code_as_html(text: str, language: str = "python", *, numbered: bool = False)
 
     console = Console(file=io.StringIO(), record=True, force_jupyter=False)
     console.print(_highlighted(text, language, numbered), soft_wrap=True)
-    return console.export_html(code_format="<pre>{code}</pre>", inline_styles=True)
+    frame = '<pre style="color: black; background: white; padding: 0.5em">{code}</pre>'  # Readable in a dark theme too.
+    return console.export_html(code_format=frame, inline_styles=True)
 
 
 def _highlighted(text: str, language: str, numbered: bool) -> object:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
+import re
 import shutil
 
 from loopwright.ir.errors import TraceError
@@ -23,7 +25,8 @@ def check_path(path: object) -> str:
 def read_bytes(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            # In pieces, since one large read allocates its whole limit, and a pipe does not tell its size.
+            data = b"".join(itertools.islice(iter(lambda: file.read(2**16), b""), MAX_FILE_BYTES // 2**16 + 1))
     except OSError as error:
         raise TraceError(f"cannot read {path[:500]}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
@@ -32,14 +35,18 @@ def read_bytes(path: str) -> bytes:
 
 
 def decode_text(data: bytes) -> str:
-    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with any line endings."""
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and with any line endings.
+
+    The colour codes and Markdown fences that come with text copied from a terminal or a page are dropped.
+    """
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         if error.end == len(data) and ("end of data" in error.reason or "truncated" in error.reason):
             raise TraceError("the file is cut short: it ends inside a character") from None
         raise TraceError(f"the file is corrupted, or is not in UTF-8 or UTF-16: see byte {error.start}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"\x1b\[[0-9;]*+m", "", text).replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub(r"^```\w*+$", "", text, flags=re.MULTILINE)
 
 
 def write_atomically(path: str, data: bytes) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from loopwright.trace.instruction import Instruction
 from loopwright.trace.kinds import InstructionKind, kind_named, kind_of_method
 
 _OLD_NAMES = {"GetBlock": "GetSBlock"}
@@ -26,6 +27,13 @@ def kind_in_text(method: str) -> InstructionKind:
 
 def method_in_text(kind: InstructionKind) -> str:
     return "get_sblock" if kind.name == "GetSBlock" else kind.method
+
+
+def attrs_in_json(inst: Instruction) -> list[Any]:
+    """TVM crashes on a look-up with no function, which only hand-written text has. Its default is "main"."""
+    if inst.kind.name == "GetSBlock" and inst.arguments["func_name"] is None:
+        return [inst.arguments["name"], "main"]
+    return inst.attrs
 
 
 def prints_positionally(kind: InstructionKind) -> bool:

@@ -89,7 +89,7 @@ def test_a_decision_that_does_not_fit(step, nearest):
     sch, i, _, _ = start()
     before = everything(sch)
     with pytest.raises(DecisionError) as caught:
-        eval(f"sch.{step}")
+        eval(f"sch.{step}", {"sch": sch, "i": i})
     assert str(nearest) in caught.value.way_out and everything(sch) == before
     trace = lw.Trace.from_python(f'i, j, k = sch.get_loops("C")\nsch.{step}')
     with pytest.raises(lw.TraceError, match="step 3"):

@@ -92,7 +92,7 @@ def test_a_block_name_is_recorded_as_a_lookup_and_dropped_on_refusal():
 
 
 def test_an_unknown_block_gets_the_nearest_names():
-    with pytest.raises(UnknownNameError, match='no block named "Relu".*\n.*nearest names: "relu"'):
+    with pytest.raises(UnknownNameError, match=r'no block named "Relu".*\n.*nearest names: "relu"'):
         lw.Schedule(dense()).get_block("Relu")
 
 

@@ -65,7 +65,7 @@ def test_the_checksum_is_as_specified_and_optional_in_json(file):
     assert fields["checksum"] == hashlib.sha256(msgpack.packb(covered)).hexdigest()
     assert content(file(json.dumps(fields).encode())) == content(version_1("dense.json"))
     fields["decisions"][0][1] = [3, 8]
-    with pytest.raises(lw.TraceError, match='checksum does not match.*delete "checksum"'):
+    with pytest.raises(lw.TraceError, match=r'checksum does not match.*delete "checksum"'):
         lw.replay(file(json.dumps(fields).encode()))
     del fields["checksum"]
     assert "T.parallel(3)" in lw.replay(file(json.dumps(fields).encode())).mod.script()
@@ -83,8 +83,9 @@ def test_the_checksum_is_as_specified_and_optional_in_json(file):
         lambda text: text.replace("\n", "  \n\n").encode(),
         lambda text: text.replace("    ", "\t").encode(),
         lambda text: f"# Tuned on Monday.\n{text}\n# The end.".encode(),
+        lambda text: f"```text\n\x1b[1;32m{text}\x1b[0m```\n".encode(),
     ],
-    ids=["bom", "utf-16", "utf-16 without a mark", "crlf", "cr", "blank lines", "tabs", "comments"],
+    ids=["bom", "utf-16", "utf-16 without a mark", "crlf", "cr", "blank lines", "tabs", "comments", "pasted"],
 )
 def test_text_files_as_people_save_them(name, resave, file):
     assert content(file(resave(version_1(name).read_text("utf-8")))) == content(version_1(name))
@@ -128,7 +129,7 @@ def test_a_change_to_any_byte_of_a_binary_file_is_noticed(file):
     for position in range(len(data)):
         changed = bytearray(data)
         changed[position] ^= 1 << position % 8
-        with pytest.raises(lw.TraceError, match="corrupted|too new"):
+        with pytest.raises(lw.TraceError, match=r"corrupted|too new"):
             lw.Trace.load(file(changed))
 
 
@@ -165,7 +166,7 @@ def test_other_input_is_refused(data, message, file):
 
 @pytest.mark.parametrize("path", ["missing.lwt", ".", "a\0b", None])
 def test_bad_paths(path):
-    with pytest.raises(lw.TraceError, match="cannot read|path is needed"):
+    with pytest.raises(lw.TraceError, match=r"cannot read|path is needed"):
         lw.Trace.load(path)
 
 

@@ -81,7 +81,7 @@ def test_older_releases(read, release):
 
 
 def test_read_indices_of_release_8_are_not_written_as_if_they_were_current():
-    with pytest.raises(lw.TraceError, match="TVM 0.8"):
+    with pytest.raises(lw.TraceError, match=r"TVM 0.8"):
         old_json(8).as_json()
     assert replayed(lw.Trace.from_python(str(old_json(8)))).trace.as_json() == JSON
 
@@ -94,7 +94,7 @@ def test_read_indices_of_release_8_are_not_written_as_if_they_were_current():
         "import tvm\n" + BODY,
         TEXT.replace("  ", "\t", 3),
         TEXT.replace("apply_trace(sch", "my_schedule(s").replace("sch.", "s.") + "\n  s.show()\n  return s",
-        f"import tvm\nTILE = 2\n{TEXT.replace('n=2', 'n=TILE')}\n\nsch = tvm.Schedule(f)\napply_trace(sch)\nprint(sch.mod)",
+        f"import tvm\nTILE = 2\n{TEXT.replace('n=2', 'n=TILE')}\n\nsch = Schedule(f)\napply_trace(sch)\nsch.show()",
         "s = lw.Schedule(f)\n" + BODY.replace("  ", "").replace("sch.", "s.") + "\nprint('a,b'.split(','), s.trace)",
     ],
     ids=["no def", "flat", "import", "mixed tabs", "own names", "script", "top level"],
@@ -168,6 +168,14 @@ def test_bad_decisions(decisions):
 def test_too_many_instructions():
     with pytest.raises(lw.TraceError, match="limit of 100000"):
         lw.Trace.from_json([[["EnterPostproc", [], [], []]] * 100_001, []])
+    with pytest.raises(lw.TraceError, match="limit of 100000"):
+        lw.Trace.from_python("sch.enter_postproc()\n" * 100_001)
+    with pytest.raises(lw.TraceError, match="limit of 1000000"):
+        lw.Trace.from_python("1," * 1_000_001)
+
+
+def test_a_look_up_with_no_function_is_written_with_main():
+    assert lw.Trace.from_python("sch.get_block('C')").as_json()[0] == JSON[0][:1]
 
 
 def test_a_failed_replay_names_the_step_and_leaves_the_schedule_alone():
@@ -178,7 +186,7 @@ def test_a_failed_replay_names_the_step_and_leaves_the_schedule_alone():
     ) as caught:
         lw.Trace.from_json(JSON).apply_to_schedule(sch)
     assert caught.value.step == 3 and everything(sch) == before
-    with pytest.raises(lw.TraceError, match="step 2.*gives 3 loops on this program, but the trace expects 2"):
+    with pytest.raises(lw.TraceError, match=r"step 2.*gives 3 loops on this program, but the trace expects 2"):
         lw.Trace.from_python("i, j = sch.get_loops('C')").apply_to_schedule(sch)
 
 
