@@ -13,6 +13,7 @@ from loopwright.building import build
 from loopwright.ir.errors import ArgumentError, BuildError, ScheduleError
 from loopwright.ir.interpreter import interpret
 from loopwright.ir.interpreter.arguments import entry_function
+from loopwright.ir.layouts import in_original_layouts
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.visit import size_variables
 from loopwright.schedule.schedule import Schedule
@@ -87,7 +88,7 @@ def _check(sch: Schedule, name: str, reference: Reference, target: str) -> None:
     @functools.cache
     def find_fault(func: PrimFunc) -> str | None:
         try:
-            return reference.find_mismatch(build(func, target))
+            return reference.find_mismatch(in_original_layouts(build(func, target), reference.func, func))
         except BuildError as error:
             return f"the program does not build: {error}"
 
@@ -101,6 +102,7 @@ def _check(sch: Schedule, name: str, reference: Reference, target: str) -> None:
         raise VerificationError(f"the kernel of {name} is wrong before any step: {fault}", 0)
     message = f"step {step}, {sch.trace.insts[step - 1]!r}, is the first bad one.\n  After it, {fault}."
     if all(sample.is_interpreted for sample in reference.samples):
-        keeps_meaning = reference.find_mismatch(functools.partial(interpret, versions[step])) is None
+        serial = in_original_layouts(functools.partial(interpret, versions[step]), reference.func, versions[step])
+        keeps_meaning = reference.find_mismatch(serial) is None
         message += f"\n  Interpreted serially, the scheduled program is {'right' if keeps_meaning else 'wrong too'}."
     raise VerificationError(message, step)

@@ -60,6 +60,7 @@ class _Running:
     made: list[RandomVariable] = attrs.field(factory=list)
     decision: Any = None
     misfit: tuple[str, Any] | None = None
+    resolved: dict[str, Any] = attrs.field(factory=dict)
 
 
 class ScheduleCore:
@@ -203,6 +204,10 @@ class ScheduleCore:
         """Say which decision a sampling primitive took."""
         self._step_in_progress().decision = decision
 
+    def record_argument(self, name: str, value: Any) -> None:
+        """Record `value` for the argument `name`, which took its final form only when it met the program."""
+        self._step_in_progress().resolved[name] = value
+
     def misfit(self, cause: str, nearest: Decision) -> Decision:
         """Refuse a given decision that does not fit; in a replay that adapts, report it and return `nearest`."""
         running = self._step_in_progress()
@@ -262,14 +267,14 @@ class ScheduleCore:
             cause = f"{kind.method} inside another primitive would draw a decision that no trace records"
             raise Refusal(cause, "sample first, and pass the result in as an input")
         running, mark = self._step_in_progress(), self._mark()
-        decision = running.decision
+        decision, resolved = running.decision, dict(running.resolved)
         try:
             return kind.call(self, self._resolve_names(kind, arguments, None))
         except BaseException:
             self._return_to(mark, ())
             raise
         finally:
-            running.decision = decision
+            running.decision, running.resolved = decision, resolved
 
     def _resolve_names(self, kind: InstructionKind, arguments: dict[str, Any], now: Any) -> dict[str, Any]:
         """The arguments with the function named and blocks as handles. Unless `now` is None, look-ups are recorded."""
@@ -302,6 +307,7 @@ class ScheduleCore:
         result = kind.call(self, arguments)
         outputs = self._take_outputs(kind, result, running)
         given = arguments.pop("decision", None)
+        arguments.update(running.resolved)
         instruction, adaptation = Instruction(kind, arguments, outputs), None
         if running.misfit is not None:
             old = list(given) if isinstance(given, tuple) else given

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopwright.ir.analysis import exact
+from loopwright.ir.analysis.accesses import Access
 from loopwright.ir.analysis.boxes import find_exact_box
 from loopwright.ir.analysis.cover import is_inside
 from loopwright.ir.analysis.hull import varies
@@ -13,7 +14,7 @@ from loopwright.ir.analysis.reductions import find_reduction
 from loopwright.ir.analysis.sites import BlockSite, Site
 from loopwright.ir.analysis.tiling import is_one_to_one
 from loopwright.ir.expr import Var
-from loopwright.ir.index import Index, constant
+from loopwright.ir.index import Index, constant, to_index
 from loopwright.ir.rename import defined_variables, variables_used_inside
 from loopwright.ir.stmt import IterKind
 from loopwright.ir.visit import loads_in, own_expressions
@@ -38,6 +39,13 @@ def stays_in_domain(placed: BlockSite) -> bool:
         if not ranges.is_nonnegative(constraint) and not _is_empty(placed.site, -constraint - 1):
             return False
     return True
+
+
+def stays_in_bounds(use: Access) -> bool:
+    """Whether it is proved that an access lies inside its buffer."""
+    rows = zip(use.indices, map(to_index, use.buffer.shape), strict=True)
+    constraints = (bound for index, size in rows for bound in (index, size - 1 - index))
+    return all(use.site.ranges.is_nonnegative(c) or _is_empty(use.site, -c - 1) for c in constraints)
 
 
 def _is_empty(site: Site, constraint: Index) -> bool:

@@ -11,14 +11,21 @@ from loopwright.schedule.primitives import (
     epilogue,
     getters,
     inline,
+    layout,
     loop_kinds,
     loop_sequences,
     loops,
     retype,
+    rolling,
     sampling,
     signature,
 )
+from loopwright.schedule.primitives import cache_index as tables
+from loopwright.schedule.primitives import cache_inplace as inplace
 from loopwright.schedule.primitives import compute_at as moves
+from loopwright.schedule.primitives import decompose_padding as interiors
+from loopwright.schedule.primitives import pad_einsum as padding
+from loopwright.schedule.primitives import reindex as reindexing
 from loopwright.schedule.primitives import rfactor as factoring
 from loopwright.schedule.primitives import tensorize as intrinsics
 
@@ -61,6 +68,16 @@ class Schedule(ScheduleBase):
     unannotate = annotations.unannotate
     storage_align = annotations.storage_align
     set_scope = annotations.set_scope
+    transform_layout = layout.transform_layout
+    transform_block_layout = layout.transform_block_layout
+    reindex = reindexing.reindex
+    reindex_cache_read = reindexing.reindex_cache_read
+    reindex_cache_write = reindexing.reindex_cache_write
+    cache_inplace = inplace.cache_inplace
+    cache_index = tables.cache_index
+    pad_einsum = padding.pad_einsum
+    decompose_padding = interiors.decompose_padding
+    rolling_buffer = rolling.rolling_buffer
     blockize = blocks.blockize
     tensorize = intrinsics.tensorize
     add_unit_loop = loop_sequences.add_unit_loop
@@ -72,3 +89,5 @@ class Schedule(ScheduleBase):
     reorder_block_iter_var = signature.reorder_block_iter_var
     unsafe_hide_buffer_access = signature.unsafe_hide_buffer_access
     unsafe_set_dtype = retype.unsafe_set_dtype
+    annotate_buffer_access = signature.annotate_buffer_access
+    set_axis_separator = signature.set_axis_separator

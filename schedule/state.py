@@ -212,9 +212,14 @@ class ScheduleState:
         if (scope := self.scope_root(sref)) is None:
             return True
         basis = (*self.loops_around(sref)[:1], block)
-        return self._cached(
-            "affine_binding", sref, basis, lambda: flags.has_affine_binding(self.accesses(scope), block)
-        )
+
+        def compute() -> bool:
+            accesses, init = self.accesses(scope), self.stmt(scope).init
+            if init is not None and block not in accesses.blocks:
+                accesses = Accesses(init, accesses.entry)
+            return flags.has_affine_binding(accesses, block)
+
+        return self._cached("affine_binding", sref, basis, compute)
 
     def region_cover(self, sref: SRef[Block] | SRefView) -> bool:
         """Whether the block's producers cover all that it reads from them."""

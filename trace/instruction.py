@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs as _attrs
 
+from loopwright.ir.index_map import IndexMap
 from loopwright.trace.kinds import InstructionKind, Parameter
 from loopwright.trace.values import brief
 from loopwright.trace.variables import Arithmetic, RandomVariable, label, variables_in
@@ -50,7 +51,7 @@ class Instruction:
 def format_value(value: Any, name: Callable[[RandomVariable], str]) -> str:
     """A checked argument as Python text, with each variable written as `name` says."""
     match value:
-        case Arithmetic():
+        case Arithmetic() | IndexMap():
             return value.format(name)
         case RandomVariable():
             return name(value)

@@ -7,24 +7,34 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loopwright.ir.errors import LoopwrightError, TraceError
+from loopwright.ir.index_map import IndexMap
 from loopwright.trace.instruction import Instruction
 from loopwright.trace.kinds import REQUIRED, InstructionKind, Parameter
 from loopwright.trace.limits import MAX_INSTRUCTIONS, MAX_NESTING, MAX_OPERATORS
+from loopwright.trace.map_graph import write_graph
+from loopwright.trace.map_types import is_map_text, read_map_text
 from loopwright.trace.naming import SYMBOLS, Reading, combine, name_variables, parse_python
-from loopwright.trace.releases import kind_in_json
+from loopwright.trace.releases import attrs_in_json, kind_in_json
 from loopwright.trace.values import PLAIN_DATA, MismatchError, brief
 from loopwright.trace.variables import Arithmetic, RandomVariable
 
 _LISTS = (list, tuple)
 
 
-def write_json(insts: Sequence[Instruction], decisions: Mapping[Instruction, Any]) -> list[Any]:
+def write_json(insts: Sequence[Instruction], decisions: Mapping[Instruction, Any], for_tvm: bool = True) -> list[Any]:
+    """Index maps are TVM's object graphs, or else lambdas, which people can read and no release's schema changes."""
     names = name_variables(insts)
+
+    def write(value: Any, is_input: bool) -> Any:
+        if isinstance(value, IndexMap):
+            return write_graph(value, names.__getitem__) if for_tvm else value.format(names.__getitem__)
+        return _write_input(value, names) if is_input else plain(value)
+
     rows = [
         [
             inst.kind.name,
-            [_write_input(value, names) for value in inst.inputs],
-            [plain(value) for value in inst.attrs],
+            [write(value, is_input=True) for value in inst.inputs],
+            [write(value, is_input=False) for value in attrs_in_json(inst)],
             [names[output] for output in inst.outputs],
         ]
         for inst in insts
@@ -41,7 +51,7 @@ def plain(value: Any) -> Any:
 
 def _write_input(value: Any, names: Mapping[RandomVariable, str]) -> Any:
     match value:
-        case Arithmetic():
+        case Arithmetic() | IndexMap():
             return value.format(names.__getitem__)
         case RandomVariable():
             return names[value]
@@ -118,6 +128,8 @@ def _read_input(value: Any, reading: Reading, depth: int = 0) -> Any:
         return None
     if len(value) >= 2 and value[0] == value[-1] == '"':
         return value[1:-1]
+    if is_map_text(value):
+        return read_map_text(value, reading.names)
     if value in reading.names or not any(symbol in value for symbol in "+-*/%"):
         return reading.look_up(value)
     if len(value) > 100 * MAX_OPERATORS:

@@ -15,15 +15,14 @@ import attrs
 
 from loopwright.ir.errors import LoopwrightError, TraceError
 from loopwright.trace.kinds import InstructionKind, registered_kinds
-from loopwright.trace.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_OPERATORS
+from loopwright.trace.limits import MAX_FILE_BYTES, MAX_INSTRUCTIONS, MAX_NESTING, MAX_OPERATORS, MAX_PYTHON_ITEMS
+from loopwright.trace.map_types import read_map_text
 from loopwright.trace.naming import SYMBOLS, Reading, combine, parse_python
 from loopwright.trace.releases import current_keywords, kind_in_text
 from loopwright.trace.values import TEXT, MismatchError
 
 #: Methods of a schedule that add nothing to its trace and take nothing from it.
 _ONLOOKERS = frozenset({"show", "save", "get", "get_sref", "diff"})
-#: Values that named constants may stand for in all, so that naming lists of lists cannot make a huge one.
-_MAX_EXPANSION = 2_000_000
 
 
 @attrs.frozen
@@ -38,6 +37,11 @@ class PythonTrace:
 def read_python(text: str) -> PythonTrace:
     if len(text) > MAX_FILE_BYTES:
         raise TraceError(f"the text is past the limit of {MAX_FILE_BYTES} characters")
+    # Parsing costs far more than counting, so what is plainly past a limit is refused first.
+    if len(re.findall(r"\bsch\.\w++\(", text)) > MAX_INSTRUCTIONS:
+        raise TraceError(f"the trace is past the limit of {MAX_INSTRUCTIONS} instructions")
+    if sum(map(text.count, ",;([\n+-*")) > MAX_PYTHON_ITEMS:
+        raise TraceError(f"the text is past the limit of {MAX_PYTHON_ITEMS} lines, items and operators")
     module = _parse(text.removeprefix("\ufeff"))
     reader = _Reader()
     function = reader.find_function(module)
@@ -77,6 +81,13 @@ def _parse(text: str) -> ast.Module:
         place = f"line {error.lineno}, column {error.offset or 1}: " if error.lineno else ""
         is_cut = "never closed" in error.msg or "unterminated" in error.msg or error.lineno == text.count("\n") + 1
         raise TraceError(f"{place}not valid Python: {error.msg}{'; is it cut short?' if is_cut else ''}") from None
+
+
+def _unparse(node: ast.expr) -> str:
+    try:
+        return ast.unparse(node)
+    except (RecursionError, ValueError):
+        raise MismatchError("a lambda is past the limit on size or nesting") from None
 
 
 def _is_blank(body: Sequence[ast.stmt]) -> bool:
@@ -121,8 +132,9 @@ class _Reader:
         ]
         if len(found) > 1:
             raise TraceError(f"lines {found[0].lineno} and {found[1].lineno} each start a trace; keep only one")
+        receiver = _find_receiver(module)
         for statement in module.body if found else ():
-            if statement is not found[0] and (steps := self._find_step(statement, _find_receiver(module), True)):
+            if statement is not found[0] and (steps := self._find_step(statement, receiver, must_be_known=True)):
                 raise TraceError(f"line {steps[0].lineno}: a step stands outside of `{found[0].name}`")
         return found[0] if found else None
 
@@ -236,7 +248,7 @@ class _Reader:
 
     def _value(self, node: ast.expr, depth: int) -> Any:
         self._expansion += self._sizes.get(node.id, 1) if isinstance(node, ast.Name) else 1
-        if depth > MAX_NESTING + MAX_OPERATORS or self._expansion > _MAX_EXPANSION:
+        if depth > MAX_NESTING + MAX_OPERATORS or self._expansion > MAX_PYTHON_ITEMS:
             raise MismatchError("an argument is past the limit on size or nesting")
         match node:
             case ast.Constant(value=value):
@@ -261,6 +273,8 @@ class _Reader:
                 raise MismatchError(f"the subscript at column {node.col_offset + 1} picks no item of a list")
             case ast.Call() if self._method(node, self.receiver):
                 return self._step(node, None, depth, is_nested=True)
+            case ast.Lambda():
+                return read_map_text(_unparse(node), self.reading.names)
             case _:
                 raise MismatchError(f"the argument at column {node.col_offset + 1} is code, and the text is not run")
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -21,6 +23,18 @@ from loopwright.trace.releases import is_release_0_8
 from loopwright.trace.replay import Adaptation, DecisionProvider, Replay, Replayable
 from loopwright.trace.values import INTEGER, MismatchError, brief
 from loopwright.trace.variables import RandomVariable, label
+
+
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Reading makes many objects and no garbage, and the collector's passes over them would grow with the file."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Trace:
@@ -236,7 +250,8 @@ class Trace:
         if suffix == ".py":
             data = document.to_python(self.as_python(), program, extra).encode()
         else:
-            instructions, decisions = self.as_json()
+            self._check_writable()
+            instructions, decisions = write_json(self._kept(False), self._decisions, for_tvm=False)
             content = document.Document(program, instructions, decisions, extra)
             data = content.to_json().encode() if suffix == ".json" else content.to_msgpack()
         files.write_atomically(name, data)
@@ -259,7 +274,8 @@ class Trace:
             )
         if isinstance(data, dict):
             return _from_document(document.from_fields(data))
-        return _from_reading(read_json(data))
+        with _collection_paused():
+            return _from_reading(read_json(data))
 
     @staticmethod
     def from_python(text: str) -> Trace:
@@ -267,7 +283,8 @@ class Trace:
         if not isinstance(text, str):
             raise TraceError(f"from_python takes text, not {brief(text)}")
         is_ours = document.check_python_version(text)
-        found = read_python(text)
+        with _collection_paused():
+            found = read_python(text)
         if is_ours:
             found.reading.calls.clear()
             return _from_reading(found.reading, *document.from_constants(found.constants))
@@ -297,7 +314,8 @@ class Trace:
 
 
 def _from_document(content: document.Document) -> Trace:
-    reading = read_json([content.instructions, content.decisions])
+    with _collection_paused():
+        reading = read_json([content.instructions, content.decisions])
     reading.calls.clear()  # Our files always number buffers as later releases do.
     return _from_reading(reading, content.program, content.metadata)
 

@@ -19,6 +19,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from loopwright.ir.index_map import IndexMap
 from loopwright.trace.limits import INTEGERS, MAX_NESTING
 from loopwright.trace.variables import BlockRV, ExprRV, LoopRV, RandomVariable
 
@@ -238,6 +239,10 @@ def value_type(annotation: Any, is_input: bool) -> ValueType:
         return ListOf(value_type(arguments[0], is_input), list if origin is list else tuple)
     if annotation in (Any, object, dict) or origin in (dict, collections.abc.Mapping):
         return Data(is_input)
+    if annotation is IndexMap:
+        from loopwright.trace.map_types import MapType
+
+        return MapType(takes_variables=is_input)
     if annotation not in _SIMPLE:
         raise MismatchError(f"has the type {annotation}, which a trace cannot hold")
     if not is_input and isinstance(_SIMPLE[annotation], Handle):

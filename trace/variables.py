@@ -11,7 +11,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Protocol, Self, SupportsIndex
 
+import attrs
+
+from loopwright.ir import operators
+from loopwright.ir.builders.values import Value
 from loopwright.ir.errors import ScheduleError
+from loopwright.ir.expr import Expr, Var
+from loopwright.ir.index_map import IndexMap
 from loopwright.trace.limits import INTEGERS, MAX_OPERATORS
 
 OPERATORS: dict[str, Callable[[int, int], int]] = {
@@ -75,6 +81,8 @@ def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[ExprRV, ExprR
             operand: ExprRV | int = other
         elif isinstance(other, SupportsIndex) and not isinstance(other, bool):
             operand = operator.index(other)
+        elif isinstance(other, Value):  # Inside an index map, the index does the arithmetic.
+            return NotImplemented  # type: ignore[no-any-return]
         else:
             raise ScheduleError(f"a sampled integer combines only with integers, not with {type(other).__name__}")
         return Arithmetic(symbol, operand, self) if reflected else Arithmetic(symbol, self, operand)
@@ -97,6 +105,13 @@ class ExprRV(RandomVariable):
 
     def __neg__(self) -> ExprRV:
         return Arithmetic("-", 0, self)
+
+    def _as_operand(self, variable_for: Callable[[Any], Var]) -> Expr:
+        """This as part of an index map."""
+        if not isinstance(self, Arithmetic):
+            return variable_for(self)
+        a, b = (side if isinstance(side, int) else side._as_operand(variable_for) for side in (self.a, self.b))
+        return operators.binary(self.op, a, b)
 
 
 class Arithmetic(ExprRV):
@@ -142,6 +157,8 @@ def variables_in(value: object) -> Iterator[RandomVariable]:
         yield from variables_in(value.b)
     elif isinstance(value, RandomVariable):
         yield value
+    elif isinstance(value, IndexMap):
+        yield from value.symbols.values()
     elif isinstance(value, list | tuple):
         for item in value:
             yield from variables_in(item)
@@ -153,6 +170,8 @@ def map_variables(value: Any, replace: Callable[[Any], Any]) -> Any:
         if isinstance(value, Arithmetic):
             return Arithmetic(value.op, map_variables(value.a, replace), map_variables(value.b, replace))
         return replace(value)
+    if isinstance(value, IndexMap) and value.symbols:
+        return attrs.evolve(value, symbols={var: replace(handle) for var, handle in value.symbols.items()})
     if type(value) in (list, tuple):
         return type(value)([map_variables(item, replace) for item in value])
     return value

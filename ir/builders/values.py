@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +13,9 @@ from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Expr, Var, find_constant
 from loopwright.ir.operators import Operand
 from loopwright.ir.text.expression_parser import MAX_EXPRESSION_DEPTH
+
+#: While an index map's function runs, this gives the expression for a sampled integer, and None for anything else.
+OTHER_OPERANDS: ContextVar[Callable[[object], Expr | None]] = ContextVar("operands", default=lambda value: None)
 
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -95,8 +99,8 @@ def unwrap(value: Any) -> Operand:
     if isinstance(value, Value):
         return value.expr
     value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, Expr | int | float):
-        raise ParseError(f"expected a number or a scalar expression, not {type(value).__name__}")
+    if not isinstance(value, Expr | int | float) and (value := OTHER_OPERANDS.get()(other := value)) is None:
+        raise ParseError(f"expected a number or a scalar expression, not {type(other).__name__}")
     return value
 
 

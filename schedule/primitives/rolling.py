@@ -1,0 +1,152 @@
+"""Keeping only a moving window of a producer's output, and computing each element of it once.
+
+If one iteration of a loop touches at most W neighbouring indices along an axis, and that window only ever moves one
+way, then no two elements that are alive at once are equal modulo W.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from loopwright.ir.analysis.accesses import Access, Accesses
+from loopwright.ir.analysis.boxes import bound_accesses, widest_extent
+from loopwright.ir.analysis.cover import is_covered
+from loopwright.ir.analysis.dependence import distinct
+from loopwright.ir.analysis.hull import varies
+from loopwright.ir.analysis.profile import profile_of
+from loopwright.ir.analysis.sites import Loop, shared_depth
+from loopwright.ir.conditions import compare
+from loopwright.ir.expr import Binary, Buffer, Expr, Load
+from loopwright.ir.index import Index, to_index
+from loopwright.ir.stmt import Stmt
+from loopwright.ir.visit import conjunction
+from loopwright.schedule.core import ScheduleCore
+from loopwright.schedule.dataflow import Stretch, describe
+from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.instances import has_whole_folds, stays_in_bounds
+from loopwright.schedule.mapping import relist, relocate
+from loopwright.schedule.primitive import primitive
+from loopwright.schedule.primitives.compute_at import check_movable
+from loopwright.schedule.refusals import DataflowError, StructureError
+from loopwright.schedule.stage import Stage, edit
+
+_ATTACH_FIRST = "compute_at the block under a loop of its consumer whose tiles overlap, then roll it"
+
+
+@attrs.frozen
+class _Overlap:
+    """Along `axis`, an iteration of `loop` needs some of what the one before it did. The rest is where `is_new`."""
+
+    loop: Loop
+    depth: int
+    axis: int
+    is_new: Expr
+
+
+@primitive("RollingBuffer", inputs=("block",), attrs=("write_buffer_index",))
+def rolling_buffer(sch: ScheduleCore, block: BlockRV | str, write_buffer_index: int) -> None:
+    """Shrink the output of a producer that recomputes overlapping tiles to a circular window, and skip the recomputing.
+
+    Before:                               After sch.rolling_buffer("t", 0):
+        for i in range(6):                    for i in range(6):
+            for a in range(2):                    for a in range(2):
+                t[i + a] = 2 * x[i + a]               if i < 1 or 1 <= a:
+            y[i] = t[i] + t[i + 1]                        t[(i + a) % 2] = 2 * x[i + a]
+                                                  y[i] = t[i % 2] + t[(i + 1) % 2]
+    """
+    stage = Stage(sch.state, sch.block_sref(block))
+    buffer = stage.buffer(write_buffer_index, is_write=True)
+    uses = stage.accesses.of(buffer)
+    readers = [use for use in uses if not use.is_under(stage.block)]
+    if not stage.owns(buffer) or not readers or not stage.accesses.writes(buffer):
+        raise StructureError(f"{buffer.name} is not a temporary that {stage} writes for others", _ATTACH_FIRST)
+    overlaps = _find_overlaps(stage, buffer, min(shared_depth(stage.site, use.site) for use in readers))
+    if not overlaps:
+        raise StructureError(f"no loop around {stage} and its consumers has tiles that overlap", _ATTACH_FIRST)
+    if sch.state.enable_check:
+        _check_is_function(stage, buffer, readers)
+    width = _find_width(uses, overlaps[0])
+    bodies = (_skipping(stage, buffer, overlaps[:count]) for count in range(len(overlaps), 0, -1))
+    if (body := next(filter(None, bodies), None)) is None:
+        cause = f"a consumer reads elements of {buffer.name} that no earlier iteration of the window computes"
+        raise DataflowError(cause, _ATTACH_FIRST)
+    axis = overlaps[0].axis
+    rolled = Buffer(buffer.name, _with(buffer.shape, axis, width.compact()), buffer.dtype, buffer.scope)
+
+    def wrap(load: Load) -> Load:
+        if load.buffer is not buffer:
+            return load
+        return Load(rolled, _with(load.indices, axis, (to_index(load.indices[axis]) % width).compact()))
+
+    stage.commit(relist(relocate(body, wrap), {buffer: [rolled]}), allocate=[rolled], release=[buffer])
+
+
+def _with(items: tuple[Expr, ...], position: int, item: Expr) -> tuple[Expr, ...]:
+    return (*items[:position], item, *items[position + 1 :])
+
+
+def _find_overlaps(stage: Stage, buffer: Buffer, depth: int) -> list[_Overlap]:
+    """For each axis, the innermost of the `depth` shared loops that moves the tile along it, if by less than its extent."""
+    writes = stage.accesses.writes(buffer)
+    fixed, point = stage.site.variables[:depth], writes[0].indices
+    if any(write.indices != point or write.site.variables != stage.site.variables for write in writes):
+        raise StructureError(f"{buffer.name} is not written one element at a time by {stage} alone", _ATTACH_FIRST)
+    unguarded = attrs.evolve(writes[0], site=attrs.evolve(stage.site, constraints=()))
+    overlaps = []
+    for axis, span in enumerate(bound_accesses([unguarded], fixed)):
+        if span is None or span.extent.terms or not (moving := stage.site.loops_in([span.low])):
+            continue
+        loop, extent = moving[-1], span.extent.constant
+        step = span.low.terms.get(loop.var, 0)
+        if 0 < abs(step) < extent and not varies(span.low.without(loop.var), {loop.var}):
+            offset = point[axis] - span.low
+            is_beyond = compare("<=", extent - step, offset) if step > 0 else compare("<", offset, -step)
+            is_new = Binary("or", compare("<", to_index(loop.var), loop.start + 1), is_beyond, "bool")
+            overlaps.append(_Overlap(loop, stage.site.loops.index(loop), axis, is_new))
+    return sorted(overlaps, key=lambda overlap: overlap.depth)
+
+
+def _find_width(uses: Sequence[Access], overlap: _Overlap) -> Index:
+    site, var = uses[0].site, overlap.loop.var
+    fixed = site.variables[: overlap.depth + 1]
+    loose = [
+        attrs.evolve(use, site=attrs.evolve(use.site, constraints=())) if not use.in_init else None for use in uses
+    ]
+    span = bound_accesses([use for use in loose if use], fixed)[overlap.axis]
+    width = span and widest_extent(span, fixed, site.outer_ranges(fixed))
+    if span is None or width is None or width.terms or width.constant < 1 or varies(span.low.without(var), {var}):
+        cause = f"the window of {uses[0].buffer.name} does not have a constant size and move steadily with {var.name}"
+        raise StructureError(cause, _ATTACH_FIRST)
+    return width
+
+
+def _skipping(stage: Stage, buffer: Buffer, overlaps: Sequence[_Overlap]) -> Stmt | None:
+    """The scope's body with the block kept to what is new, if every load then still finds its element."""
+    predicate = conjunction((stage.block.predicate, *(overlap.is_new for overlap in overlaps)))
+    body = edit(stage.root.body, [(stage.site.path, attrs.evolve(stage.block, predicate=predicate))])
+    accesses = Accesses(body, stage.accesses.entry)
+    reads = distinct(accesses.reads(buffer)) if stage.state.enable_check else []
+    return body if all(is_covered(accesses, read, overlaps[0].depth) for read in reads) else None
+
+
+def _check_is_function(stage: Stage, buffer: Buffer, readers: Sequence[Access]) -> None:
+    """Refuse unless the block gives an element the same finished value each time that it computes it."""
+    check_movable(stage)
+    accesses, placed = stage.accesses, stage.placed
+    profile, way_out = profile_of(stage.block, accesses.entry), "leave the buffer whole"
+    if other := next((use for use in readers if use.is_write), None):
+        raise DataflowError(f"{describe(other)} also writes {buffer.name}", "roll the buffer before decomposing")
+    if profile.outputs != [buffer] or not profile.is_repeatable:
+        raise DataflowError(f"{stage} has another output, or reads what {buffer.name} held before", way_out)
+    deepest = max(shared_depth(stage.site, use.site) for use in readers)
+    if placed.reduce_offsets and (placed.reduce_depth < deepest or not has_whole_folds(placed)):
+        raise DataflowError(f"the consumers of {stage} see unfinished results", way_out)
+    if not all(stays_in_bounds(use) for use in distinct(accesses.of(buffer))):
+        raise StructureError(f"an access is not proved to stay inside {buffer.name}", way_out)
+    stretch = Stretch.between(accesses, [stage.site])
+    for read in distinct(use for use in accesses.under(stage.block) if use.buffer in profile.inputs):
+        if conflict := stretch.find_later_write(read):
+            cause = f"{stage} may see other values of {read.buffer.name} each time: {conflict} later"
+            raise DataflowError(cause, "roll the consumers' buffers before their producers'")
