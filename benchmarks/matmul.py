@@ -60,7 +60,7 @@ def report_speed(text: str, shape: tuple[int, int, int], rounds: int) -> None:
     for kernel in (fixed, symbolic):  # Sums of 1,000 terms near 1, rounded in another order than NumPy's.
         np.testing.assert_allclose(kernel(a, b), a @ b, atol=1e-3)
     calls = {"fixed": lambda: fixed(a, b, c), "symbolic": lambda: symbolic(a, b, c)}
-    race = Race({**calls, "NumPy": lambda: np.matmul(a, b, out=c)}, rounds, seconds=0.1)
+    race = Race({**calls, "NumPy": lambda: np.matmul(a, b, out=c)}, rounds, seconds=0.25)
     rates = {name: 2e-9 * m * n * k / race.seconds(name) for name in race.times}
     print(f"  NumPy           {rates['NumPy']:6.1f} GFLOP/s")
     print(f"  fixed sizes     {rates['fixed']:6.1f} GFLOP/s  {race.speedup('fixed', 'NumPy'):.2f}x NumPy")

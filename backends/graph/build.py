@@ -170,23 +170,31 @@ class GraphBuilder:
         """Run `count` iterations, which is at least one."""
         if isinstance(loop, VectorLoop):
             self._vectorize(loop, start, count)
-        elif count.is_constant and (loop.kind is ForKind.UNROLLED or count.constant == 1):
+        elif count.is_constant and loop.kind is ForKind.UNROLLED:
             self._unrolled(loop, start, count.constant)
         elif (factor := loop.annotations.get(UNROLL_FACTOR)) is not None:
-            trips = Linear({}, count.constant // factor)
+            trips, rest = self.indices.divide(count, Linear({}, factor))
             self._repeat(loop, trips, factor, lambda at: self._unrolled(loop, start.plus(at), factor))
+            self._singly(loop, start.plus(trips, factor), rest)
         else:
-            self._repeat(loop, count, 1, lambda at: self._iteration(loop, start.plus(at)))
+            self._singly(loop, start, count)
+
+    def _singly(self, loop: For, start: Linear, count: Linear) -> None:
+        self._repeat(loop, count, 1, lambda at: self._iteration(loop, start.plus(at)))
 
     def _unrolled(self, loop: For, start: Linear, count: int) -> None:
         for step in range(count):
             self._iteration(loop, start.shifted(step))
 
     def _repeat(self, loop: For, count: Linear, step: int, build: Callable[[Linear], None]) -> None:
-        """Build a loop of `count` iterations, at least one. The body gets 0, step, 2 * step and so on."""
-        end = self.indices.materialize(count)
-        with self.memory.loop(self.graph.constant(0), end, self._written(loop)) as counter:
-            build(Linear({counter.within(0, max(end.high, 1) - 1): step}))
+        """Run `build` for 0, step, 2 * step and so on, `count` times."""
+
+        def as_loop() -> None:
+            end = self.indices.materialize(count)
+            with self.memory.loop(self.graph.constant(0), end, self._written(loop)) as counter:
+                build(Linear({counter.within(0, end.high - 1): step}))
+
+        self._if_positive(count, as_loop if count.bounds()[1] > 1 else lambda: build(ZERO))
 
     def _vectorize(self, loop: VectorLoop, start: Linear, count: Linear) -> None:
         plan = loop.plan
@@ -197,8 +205,7 @@ class GraphBuilder:
         if count.is_constant and (plan.is_unrolled or whole.constant < 2):
             self._pieces(loop, start, count.constant, loop.body if isinstance(loop.body, EdgeMask) else None)
         else:
-            body = lambda at: self._piece(loop, start.plus(at), plan.lanes, None)  # noqa: E731
-            self._if_positive(whole, lambda: self._repeat(loop, whole, plan.lanes, body))
+            self._repeat(loop, whole, plan.lanes, lambda at: self._piece(loop, start.plus(at), plan.lanes, None))
             self._if_positive(rest, lambda: self._tail(loop, start.plus(whole, plan.lanes), rest))
         partials, self.partials = self.partials, {}
         for partial in partials.values():
@@ -216,8 +223,6 @@ class GraphBuilder:
             self._pieces(loop, start, count.constant)
         elif not loop.plan.is_masked:
             self._repeat(loop, count, 1, lambda at: self._piece(loop, start.plus(at), 1, None))
-        elif count.bounds()[1] <= native:
-            masked(ZERO)
         else:
             self._repeat(loop, self.indices.divide(count.shifted(native - 1), Linear({}, native))[0], native, masked)
 

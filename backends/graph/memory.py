@@ -45,6 +45,8 @@ class Memory:
         self.graph = graph
         self._register_bytes = register_bytes
         self._scopes = [_Scope(None)]
+        #: The conditions of the open guards.
+        self._holding: set[Node] = set()
         self._loads: dict[tuple[Any, ...], Node] = {}
         #: Strided loads, grouped by pointer, region, lanes and version.
         self.strided_loads: dict[tuple[Any, ...], list[Node]] = {}
@@ -157,7 +159,8 @@ class Memory:
 
     def guard(self, condition: Node, then: Callable[[], None], otherwise: Callable[[], None] | None = None) -> None:
         """Build `then` for where the scalar `condition` holds, and `otherwise` for where it does not."""
-        if (truth := find_truth(condition)) is not None:
+        truth = True if condition in self._holding else find_truth(condition)
+        if truth is not None:
             if (taken := then if truth else otherwise) is not None:
                 taken()
             return
@@ -166,7 +169,9 @@ class Memory:
         for build, holds in ((then, condition), (otherwise, self.graph.opposite(condition))):
             if build is not None:
                 bodies.append(self._open(RegionKind.GUARD))
+                self._holding.add(holds)
                 build()
+                self._holding.discard(holds)
                 inner = self._close()
                 written.update(inner.written)
                 self._absorb({key: [a and a.under(holds) for a in found] for key, found in inner.accesses.items()})

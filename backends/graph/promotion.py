@@ -39,7 +39,7 @@ def promote(
         if not isinstance(buffer, Buffer) or (groups := _group(loop, accesses.get(buffer, []))) is None:
             continue
         size = sum(place.lanes for place in groups) * size_in_bytes(buffer.dtype)
-        conditions = [_find_conditions(loop, group) for group in groups.values()]
+        conditions = [() if _is_own(place, buffer, loop) else _find_conditions(loop, groups[place]) for place in groups]
         if size > budget or None in conditions:
             continue
         budget -= size
@@ -74,6 +74,13 @@ def _group(loop: Region, accesses: list[Access | None]) -> dict[Place, list[Acce
     if len(groups) > _MOST_PLACES or any(itertools.starmap(may_overlap, itertools.combinations(groups, 2))):
         return None
     return groups
+
+
+def _is_own(place: Place, buffer: Buffer, loop: Region) -> bool:
+    """Whether the place surely exists and no other thread has it, so that touching it needlessly does no harm."""
+    if place.pointer.op is not Op.STACK or place.pointer.region is not loop.frame:
+        return False
+    return bool(0 <= place.offset <= place.pointer.argument // size_in_bytes(buffer.dtype) - place.lanes)
 
 
 def _find_conditions(loop: Region, group: list[Access]) -> tuple[Node, ...] | None:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from loopwright.backends import abi
 from loopwright.backends.graph.linearize import Listing
 from loopwright.backends.graph.nodes import POINTER, Node, Op, Region
+from loopwright.backends.llvm.emit_dots import DotWriter
 from loopwright.backends.llvm.emit_memory import MemoryWriter
 from loopwright.backends.llvm.emit_values import MathLibrary, ValueWriter, name, type_text, typed
 from loopwright.backends.llvm.vector_math import define_math
@@ -38,6 +39,7 @@ class FunctionWriter:
         self._define = self._values.define
         self._handlers: dict[Op, Callable[[Node], object]] = {
             **self._values.handlers,
+            **DotWriter(self._values, frozenset()).handlers,
             **dict.fromkeys((Op.PARAMETER, Op.SIZE), self._argument),
             **dict.fromkeys((Op.STACK, Op.REGISTER), self._local),
             Op.LOOP: self._loop,
@@ -103,6 +105,7 @@ class _Function(FunctionWriter):
         self._failures: list[str] = []
         self._heap_slots: list[str] = []
         self._handlers |= {
+            **DotWriter(self._values, target.features).handlers,
             **MemoryWriter(self._values, target, self._start_block).handlers,
             Op.HEAP: self._heap,
             Op.FAIL: lambda node: self._leave_if(node, name(node.operands[0]), str(node.argument)),

@@ -82,7 +82,7 @@ class ValueWriter:
         self.lines = lines
         self.declarations = declarations
         self._math = math
-        self.handlers: dict[Op, Callable[[Node], None]] = {
+        self.handlers: dict[Op, Callable[[Node], object]] = {
             **dict.fromkeys(_INSTRUCTIONS, self._binary),
             **dict.fromkeys((Op.MINIMUM, Op.MAXIMUM), self._extreme),
             Op.MULTIPLY_HIGH: self._multiply_high,

@@ -16,7 +16,7 @@ DIM_ALIGN = "buffer_dim_align"
 NONTEMPORAL = "nontemporal"
 #: Marks a loop that was asked to be vectorized, and carries nothing but reductions.
 CARRIES_REDUCTION = "lowering.carries_reduction"
-#: The iterations of a serial loop that each trip runs. It divides the extent.
+#: The iterations of a serial loop that each trip runs.
 UNROLL_FACTOR = "lowering.unroll_factor"
 
 NOTHING = Seq(())
@@ -98,6 +98,14 @@ class Accumulate(Stmt):
     term: Expr
     #: Whether the vector loop may run without reaching this, so that the element may not exist.
     is_conditional: bool
+
+
+@attrs.frozen(eq=False, repr=False)
+class EdgeMask(If):
+    """The whole body of a vector loop. Its condition holds in the first iteration."""
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return EdgeMask(self.condition, children[0])
 
 
 @attrs.frozen

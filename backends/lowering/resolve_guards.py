@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from loopwright.backends.lowering.nodes import NOTHING, Program, guarded, is_nothing
+from loopwright.backends.lowering.nodes import NOTHING, EdgeMask, Program, guarded, is_nothing
 from loopwright.backends.lowering.partition import is_tile
 from loopwright.ir.analysis.hull import varies
 from loopwright.ir.conditions import as_condition, negate, split_condition, tighten
@@ -96,7 +96,12 @@ def _loop(loop: For, ranges: Ranges, vectorized: frozenset[Var]) -> Stmt:
             start, extent = narrowed
     if is_nothing(body) or (not extent.terms and extent.constant <= 0):
         return NOTHING
-    return _wrap(outside, [], attrs.evolve(loop, start=start, extent=extent, body=_wrap(kept, others, body)))
+    body = _wrap(kept, others, body)
+    if loop.kind is ForKind.VECTORIZED and kept and not others and isinstance(body, If):
+        at_first = [constraint.substitute({var: start}) for constraint in kept]
+        if all(map(ranges.given(outside).is_nonnegative, at_first)):
+            body = EdgeMask(body.condition, body.then)
+    return _wrap(outside, [], attrs.evolve(loop, start=start, extent=extent, body=body))
 
 
 def _narrow(
@@ -113,4 +118,6 @@ def _narrow(
     needs_constant = is_tile(loop) or loop.kind is ForKind.UNROLLED
     if loop.kind is ForKind.THREAD_BINDING or (needs_constant and (end - start).terms):
         return None
+    if (end - start).terms and not extent.terms:  # Later passes see a loop's extent without the facts around it.
+        return start, extreme("min", end - start, extent)
     return start, end - start

@@ -24,6 +24,8 @@ TINY_EXTENT, TINY_SIZE = 8, 256
 #: What a pragma may unroll to: a loop with none inside it, any loop, and a hot loop of a register tile.
 _INNERMOST_SIZE, _COLD_SIZE, _TILE_SIZE = 512, 64, 1024
 _WORK_PER_INSTRUCTION = 4096
+#: A loop of this much work runs for milliseconds.
+_KERNEL_WORK = 2**28
 #: The neighbouring columns that make one in-register transpose of 32-bit elements.
 _TRANSPOSED_COLUMNS = 4
 
@@ -77,17 +79,15 @@ class _Chooser:
             reason = f"it exceeds {LARGEST_UNROLLED_SIZE} instructions" if count else "its extent is not constant"
             self.notes.append(f"loop {loop.var.name} is not unrolled: {reason}")
             return rolled._replace(stmt=attrs.evolve(loop, body=body.stmt, kind=ForKind.SERIAL))
-        if not count or loop.kind.is_concurrent:
+        if loop.kind.is_concurrent:
             return rolled
-        if loop.kind is ForKind.UNROLLED or _pays(loop, body, count, total_work):
+        if count and (loop.kind is ForKind.UNROLLED or _pays(loop, body, count, total_work)):
             new = attrs.evolve(loop, body=body.stmt, kind=ForKind.UNROLLED)
             return body._replace(stmt=new, size=body.size * count, steps=body.steps * count, has_loops=True)
-        factor = _TRANSPOSED_COLUMNS
-        fits = body.is_straight and body.size * factor <= _TILE_SIZE and count % factor == 0
-        if fits and loop.var in body.columns and total_work >= HOT_WORK:
-            new = attrs.evolve(loop, body=body.stmt, annotations={**loop.annotations, UNROLL_FACTOR: factor})
-            return rolled._replace(stmt=new, size=body.size * factor)
-        return rolled
+        if (factor := _partial_factor(loop, body, total_work)) == 1:
+            return rolled
+        new = attrs.evolve(loop, body=body.stmt, annotations={**loop.annotations, UNROLL_FACTOR: factor})
+        return rolled._replace(stmt=new, size=body.size * factor)
 
     def _vector_loop(self, loop: VectorLoop, runs: int) -> _Code:
         plan, extent = loop.plan, to_index(loop.extent)
@@ -102,6 +102,16 @@ class _Chooser:
         size *= pieces if is_unrolled else 2
         is_straight = is_unrolled and body.is_straight
         return _Code(new, size, body.steps, is_straight, True, body.tile | plan.columns, plan.columns)
+
+
+def _partial_factor(loop: For, body: _Code, total_work: int) -> int:
+    """Unroll a long loop in part: to join its strided loads, or to halve the overhead around a register tile."""
+    if not body.is_straight or total_work < HOT_WORK or likely_extent(loop) < 2 * _TRANSPOSED_COLUMNS:
+        return 1
+    if loop.var in body.columns and body.size * _TRANSPOSED_COLUMNS <= _TILE_SIZE:
+        return _TRANSPOSED_COLUMNS
+    accumulates = body.tile and loop.var not in body.tile
+    return 2 if accumulates and total_work >= _KERNEL_WORK and 2 * body.size <= TINY_SIZE else 1
 
 
 def _pays(loop: For, body: _Code, count: int, total_work: int) -> bool:

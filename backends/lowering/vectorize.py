@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import attrs
 
-from loopwright.backends.lowering.costs import HOT_WORK, likely_extent, own_cost, work
+from loopwright.backends.lowering.costs import HOT_WORK, largest_extent, likely_extent, own_cost, work
 from loopwright.backends.lowering.lanes import LaneView
 from loopwright.backends.lowering.nodes import (
     CARRIES_REDUCTION,
@@ -128,11 +128,11 @@ class _Chooser:
         loop, native, extent = view.loop, self._native(view), to_index(view.loop.extent)
         strides = [(use, view.stride(use)) for use in view.uses]
         size = view.size + native * sum(stride not in (0, 1) for _, stride in strides)
-        is_short = not extent.terms and extent.constant <= MOST_REGISTERS * native
+        is_short = largest_extent(loop) <= MOST_REGISTERS * native
         registers = MOST_REGISTERS if is_hot or is_asked or is_short else 1
         if is_hot and view.cost <= TINY_SIZE and all((last or 0) < TINY_EXTENT for last in view.inner.values()):
             size += view.cost - view.size  # The loops inside will be unrolled, which gives independent work enough.
-        while registers > 1 and registers * size > _WIDE_SIZE:
+        while registers > 1 and (registers * size > _WIDE_SIZE or registers * native > largest_extent(loop)):
             registers //= 2
         is_masked = all(stride == 0 or (stride == 1 and self._has_masks(use.buffer.dtype)) for use, stride in strides)
         is_unrolled = is_asked and not extent.terms and -(-extent.constant // native) * size <= _UNROLLED_SIZE

@@ -78,12 +78,14 @@ def test_accumulators_in_a_parameter_stay_in_registers(size):
         assert_matches_interpreter(func, *arguments_for(func, n=n))
 
 
-@pytest.mark.parametrize("update", ["S[0] + x", "S[0] - x", "T.max(x, S[0])", "T.min(S[0], x)", "S[0] ^ x", "S[0] * x"])
+@pytest.mark.parametrize(
+    "update", ["S[0] + {}", "S[0] - {}", "T.max({}, S[0])", "T.min(S[0], {})", "S[0] ^ {}", "S[0] * {}"]
+)
 @pytest.mark.parametrize("dtype", ["int32", "uint8"])
 def test_reductions_are_vectorized(update, dtype):
     func = program(
         f'A: T.Buffer(("n",), "{dtype}"), S: T.Buffer((1,), "{dtype}")',
-        f"n = T.int32()\nfor i in range(n):\n    if A[i] != 0:\n        S[0] = {update.replace(' x', ' A[i]').replace('(x', '(A[i]')}",
+        f"n = T.int32()\nfor i in range(n):\n    if A[i] != 0:\n        S[0] = {update.format('A[i]')}",
     )
     assert max(node.lanes for _, node in listed(func)) >= 8
     kernel = lw.build(func)

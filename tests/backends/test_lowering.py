@@ -97,10 +97,24 @@ def test_temporaries_shrink_to_their_home_loop():
 
 def test_no_reduction_loop_of_a_ragged_matmul_stores_or_branches():
     assembly = lw.build(tiled_matmul(509, 1021, 769), "llvm -mcpu=haswell").source("asm")
-    loops = [block for block in assembly.split("\n.LBB") if "vfmadd" in block]
-    bodies = [block[: block.index("\tj")] for block in loops]
-    assert sorted(body.count("vfmadd") for body in bodies) == [10, 10, 12, 12]
-    assert not any(line.endswith(")") for body in bodies for line in body.splitlines())
+    loops = [block for block in assembly.split("\n.LBB") if "Inner Loop" in block]
+    bodies = [body for block in loops if "vfmadd" in (body := block[: block.index("\tj")])]
+    assert {body.count("vfmadd") for body in bodies} <= {10, 12, 20, 24}  # 5 or 6 rows, one or two steps.
+    assert len(bodies) == 4
+    instructions = [line.split("#")[0].strip() for body in bodies for line in body.splitlines()]
+    assert not any(instruction.endswith(")") for instruction in instructions)  # The destination comes last.
+
+
+@pytest.mark.parametrize("terms", [1, 4, 7, 9])
+def test_a_ragged_unrolled_reduction_loop_is_split_in_two(terms):
+    sch = tiled_matmul(7, 17, terms)
+    sch.unroll(sch.split(sch.get_loops("C")[2], [None, 4])[1])
+    assert_matches_interpreter(sch.mod["main"])
+
+
+def test_a_long_reduction_loop_is_unrolled_in_part():
+    a, b, _ = arguments_for(func := tiled_matmul(301, 500, 1001).mod["main"])
+    np.testing.assert_array_equal(lw.build(func)(a, b), a @ b)
 
 
 def test_a_temporary_is_zero_where_nothing_wrote_it():
