@@ -1,7 +1,9 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
 from loopwright import tuning
+from loopwright.auto_scheduling import auto_schedule
 from loopwright.backends.kernel import Kernel
+from loopwright.backends.target import Target, parse_target
 from loopwright.building import build
 from loopwright.ir import strides
 from loopwright.ir.builders import ops, te
@@ -59,6 +61,7 @@ __all__ = [
     "ScheduleError",
     "ScheduleState",
     "T",
+    "Target",
     "TensorIntrin",
     "Trace",
     "TraceError",
@@ -66,12 +69,14 @@ __all__ = [
     "TuningWarning",
     "VerificationError",
     "__version__",
+    "auto_schedule",
     "build",
     "from_layout",
     "interpret",
     "jit",
     "ops",
     "parse",
+    "parse_target",
     "primitive",
     "replay",
     "strides",

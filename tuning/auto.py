@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from loopwright.backends.target import Target
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.decisions import run_space
-from loopwright.tuning.space import default_space
+from loopwright.tuning.space import Rule, default_space
 
 
-def auto_schedule(func: PrimFunc | IRModule, target: Target) -> Schedule:
-    return run_space(func, default_space(target))
+def auto_schedule(func: PrimFunc | IRModule, target: Target, rules: Sequence[Rule] | None = None) -> Schedule:
+    return run_space(func, default_space(target, rules))

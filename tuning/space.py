@@ -10,6 +10,7 @@ from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.decisions import Space
 from loopwright.tuning.rules.contraction import tile_contraction
+from loopwright.tuning.rules.dot_products import tensorize_dot_products
 from loopwright.tuning.rules.elementwise import stream_elementwise
 from loopwright.tuning.rules.inlining import inline_cheap_stages
 from loopwright.tuning.rules.reductions import stream_reduction
@@ -20,6 +21,7 @@ Rule = Callable[[Schedule, BlockRV, Target], object]
 
 CPU_RULES: tuple[Rule, ...] = (
     inline_cheap_stages,
+    tensorize_dot_products,
     tile_contraction,
     fuse_producers,
     stream_reduction,

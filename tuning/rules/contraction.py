@@ -7,7 +7,9 @@ register tile. A group of packed panels stays in the second-level cache while al
 from __future__ import annotations
 
 from loopwright.backends.target import Target
+from loopwright.ir.analysis.regions import touched_buffers
 from loopwright.ir.dtypes import size_in_bytes
+from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.rules.choices import attempt, balance, ceildiv, choose, choose_flag
@@ -23,7 +25,7 @@ from loopwright.tuning.rules.loops import (
 from loopwright.tuning.rules.packing import pack_panels
 from loopwright.tuning.rules.register_tiles import RegisterTile, dot_cycles, is_transposable, rank_tiles, tile_cycles
 from loopwright.tuning.rules.rowwise import attach_producers, find_producers
-from loopwright.tuning.rules.stage import Axis, Stage, find_stage, find_stages, points
+from loopwright.tuning.rules.stage import Axis, Stage, find_stage, find_stages, is_parameter, points
 
 #: The tiles that a search may try, of those that the model ranks.
 _TILES_TO_TRY = 6
@@ -164,32 +166,33 @@ class _Tiling:
 
     def _write_back(self, epilogue: Stage | None, loop: LoopRV) -> None:
         """Finish each tile where it is made: by the epilogue if that can move, and else by a copy."""
-        sch, output = self.sch, self.stage.outputs[0]
-
-        def attach(consumer: Stage | None) -> None:
-            if consumer is None:
-                return
-            sch.reverse_compute_at(consumer.handle, loop, preserve_unit_loops=True)
-            dimension = output.find_dimension(self.tile.along)
-            reads = [operand for operand in consumer.inputs if operand.buffer.shape == output.buffer.shape]
-            along = [
-                axis
-                for axis in consumer.axes
-                if reads and dimension is not None and reads[0].find_dimension(axis) == dimension
-            ]
-            is_turned = output.stride(self.tile.along) > 1 and self.tile.rows >= 4
-            vectorize_inside(
-                sch,
-                consumer,
-                moved_loops(sch, consumer),
-                self.target,
-                along[0] if along and not (is_turned and choose_flag(sch, False)) else None,
-            )
-
-        if epilogue is not None and attempt(sch, lambda: attach(epilogue)):
+        sch, handle = self.sch, self.stage.handle
+        if epilogue is not None and attempt(sch, lambda: self._attach(epilogue, loop)):
             return
         if len(self.stage.outputs) == 1:
-            attempt(sch, lambda: attach(find_stage(sch, sch.cache_write(self.stage.handle, 0, "global"))))
+            attempt(sch, lambda: self._attach(find_stage(sch, sch.cache_write(handle, 0, "global")), loop))
+
+    def _attach(self, consumer: Stage | None, loop: LoopRV) -> None:
+        sch, output = self.sch, self.stage.outputs[0]
+        if consumer is None:
+            return
+        sch.reverse_compute_at(consumer.handle, loop, preserve_unit_loops=True)
+        written, last = touched_buffers(sch.get(self.stage.handle))[1][0], output.find_dimension(self.tile.along)
+        reads = [operand for operand in consumer.inputs if operand.buffer is written]
+        along = next(
+            (x for x in consumer.axes if reads and last is not None and reads[0].find_dimension(x) == last), None
+        )
+        loops = moved_loops(sch, consumer)
+        vectorize_inside(sch, consumer, loops, self.target, along)
+        if last is None or last == len(output.indices) - 1:
+            return
+        # The accumulators stay in registers only if their lanes are side by side.
+        if is_parameter(sch, written):
+            raise Refusal(f"the caller owns the layout of {written.name}")
+        sch.transform_layout(self.stage.handle, ("write", 0), lambda *at: (*at[:last], *at[last + 1 :], at[last]))
+        for axis, own in loops.items():
+            if axis is not along and extent_of(sch, own) == self.tile.rows:
+                sch.unroll(own)
 
     def _unroll_terms(self, terms: list[LoopRV]) -> None:
         sch, last = self.sch, self.stage.reduce[-1]

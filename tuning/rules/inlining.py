@@ -6,7 +6,7 @@ from loopwright.backends.target import Target
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.rules.choices import attempt, choose_flag
-from loopwright.tuning.rules.stage import find_stage, find_stages, points
+from loopwright.tuning.rules.stage import find_stage, find_stages, is_parameter, points
 
 #: The instructions for each element that a trip through memory is worth.
 _STORAGE_COST = 16
@@ -17,7 +17,7 @@ def inline_cheap_stages(sch: Schedule, block: BlockRV, target: Target) -> None:
     if stage is None or stage.reduce or len(stage.outputs) > 1:
         return
     buffer = stage.outputs[0].buffer
-    if any(buffer in func.params for func in sch.mod.functions.values()):
+    if is_parameter(sch, buffer):
         return
     consumers = find_stages(sch, sch.get_consumers(block))
     loads = sum(points(c.axes) for c in consumers for operand in c.inputs if operand.buffer is buffer)

@@ -83,9 +83,11 @@ def rank_tiles(stage: Stage, along: Axis, target: Target) -> list[RegisterTile]:
     vector_inputs = [operand for operand in stage.inputs if operand.uses(along)]
     sharing = [axis for axis in others if any(not operand.uses(axis) for operand in vector_inputs)] or others
     across = max(reversed(sharing), key=lambda axis: min(axis.extent, 12), default=None)
+    # An operand that differs in every row and lane leaves little for a tall tile to share.
+    most_rows = 4 if across and any(operand.uses(across) for operand in vector_inputs) else 14
     tiles = []
     for vectors in (1, 2, 3, 4, 6, 8):
-        for rows in range(1, min(across.extent if across else 1, 14) + 1):
+        for rows in range(1, min(across.extent if across else 1, most_rows) + 1):
             fits = rows * vectors * accumulators + min(vectors, rows if rows > 1 else 0) + 1 + (vectors > rows > 1)
             if fits <= target.vector_registers and (vectors - 1) * lanes < along.extent:
                 tiles.append(RegisterTile(along, across, rows, vectors, lanes))

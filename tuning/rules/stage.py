@@ -175,5 +175,9 @@ def _cost(expr: Expr) -> int:
     return own + sum(map(_cost, expr.operands))
 
 
+def is_parameter(sch: Schedule, buffer: Buffer) -> bool:
+    return any(buffer in func.params for func in sch.mod.functions.values())
+
+
 def find_stages(sch: Schedule, handles: Iterable[BlockRV]) -> list[Stage]:
     return [stage for handle in handles if (stage := find_stage(sch, handle)) is not None]

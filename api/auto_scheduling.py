@@ -1,0 +1,28 @@
+"""`auto_schedule`, as users call it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from loopwright.backends.target import Target, parse_target
+from loopwright.ir.errors import ArgumentError
+from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from loopwright.tuning.space import Rule
+
+
+def auto_schedule(
+    func: PrimFunc | IRModule, target: str | Target = "llvm", *, rules: Sequence[Rule] | None = None
+) -> Schedule:
+    """A good schedule, chosen from a model of the target with no measuring. Sizes may be symbolic.
+
+    Each of `rules` is called with the schedule, a block and the target, before the built-in rules see that block.
+    """
+    from loopwright.tuning import auto
+
+    if not isinstance(func, PrimFunc | IRModule):
+        raise ArgumentError(f"auto_schedule takes a PrimFunc or an IRModule, not {type(func).__name__}")
+    return auto.auto_schedule(func, parse_target(target), rules)

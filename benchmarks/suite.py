@@ -1,0 +1,112 @@
+"""The thirteen programs beside the fastest of NumPy and PyTorch, and beside this machine's limit.
+
+    python benchmarks/suite.py                                   hand schedules and auto_schedule
+    python benchmarks/suite.py --tune 60 --tvm FOLDER matmul     also lw.tune, and TVM's kernels for FOLDER's traces
+
+FOLDER holds NAME.tir and tvm-best/NAME.py for each program.
+"""
+
+import argparse
+import functools
+import importlib
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from suite_programs import PROGRAMS, Program, arguments
+from timing import Race
+
+# isort: split
+import numpy as np
+
+import loopwright as lw
+from loopwright.backends.peaks import peak_bandwidth, peak_flops
+
+#: In a geometric mean against the libraries, a ratio counts for at most this much.
+CAP = 3.0
+
+
+def hand_schedule(name: str, func: lw.PrimFunc) -> lw.Schedule:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    sch = lw.Schedule(func)
+    importlib.import_module(name).schedule(sch, lw.parse_target("llvm"))
+    return sch
+
+
+def tvm_call(folder: Path, name: str, arrays: list[np.ndarray]):
+    import tvm_peer
+
+    trace = lw.Trace.from_python((folder / "tvm-best" / f"{name}.py").read_text())
+    kernel = tvm_peer.build(tvm_peer.replay_json(tvm_peer.parse((folder / f"{name}.tir").read_text()), trace.as_json()))
+    tensors = tvm_peer.tensors(arrays)
+    return functools.partial(kernel, *tensors), tensors[-1].numpy
+
+
+def check(label: str, got: np.ndarray, want: np.ndarray) -> None:
+    """Floats may differ by the rounding of sums taken in another order; integers may not differ."""
+    tolerance = 1e-3 * float(np.abs(want).max()) if want.dtype.kind == "f" else 0
+    if not np.abs(got.reshape(-1).astype(np.float64) - want.reshape(-1)).max() <= tolerance:
+        raise SystemExit(f"{label} gives a wrong result")
+
+
+def measure(name: str, program: Program, options: argparse.Namespace) -> dict[str, float]:
+    arrays = arguments(program.func)
+    started = time.perf_counter()
+    kernels = {"auto": lw.build(lw.auto_schedule(program.func))}
+    row = {"auto s": time.perf_counter() - started}
+    kernels["hand"] = lw.build(hand_schedule(name, program.func))
+    if options.tune:
+        kernels["tuned"] = lw.build(lw.tune(program.func, seconds=options.tune, seed=0).schedule)
+    peers = program.peers(*arrays)
+    want = np.array(next(iter(peers.values()))())
+    calls = {label: functools.partial(kernel, *arrays) for label, kernel in kernels.items()}
+    for label, call in calls.items():
+        arrays[-1][...] = 1
+        call()
+        check(f"{name}, {label},", arrays[-1], want)
+    if options.tvm:
+        calls["TVM"], result = tvm_call(options.tvm, name, arrays)
+        calls["TVM"]()
+        check(f"{name}, TVM,", result(), want)
+    race = Race({**calls, **peers}, options.rounds, options.seconds)
+    library = min(peers, key=race.seconds)
+    row |= {"library ms": race.seconds(library) * 1e3, **{label: race.speedup(label, library) for label in kernels}}
+    if options.tvm:
+        row |= {f"{label}/TVM": race.speedup(label, "TVM") for label in kernels if label != "hand"}
+    size = sum(array.nbytes for array in arrays)
+    limit = program.flops / peak_flops() if program.flops else size / peak_bandwidth(size)
+    row["hand/limit"] = limit / race.seconds("hand")
+    print(f"{name:14}{library:9}{'FMA' if program.flops else 'memory':8}", end="")
+    print("".join(f"{value:12.3f}" for value in row.values()), flush=True)
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("programs", nargs="*", help="default: all")
+    parser.add_argument("--tune", type=float, default=0, metavar="SECONDS")
+    parser.add_argument("--tvm", type=Path, metavar="FOLDER")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.1, help="the time for each contender in a round")
+    options = parser.parse_args()
+    if unknown := set(options.programs) - PROGRAMS.keys():
+        parser.error(f"unknown program {unknown.pop()}; the programs are {', '.join(PROGRAMS)}")
+    ours = ["auto", "hand"] + ["tuned"] * bool(options.tune)
+    against_tvm = [f"{label}/TVM" for label in ours if label != "hand" and options.tvm]
+    columns = ["auto s", "library ms", *ours, *against_tvm, "hand/limit"]
+    print(
+        f"{lw.parse_target('llvm').cpu}, FMA peak {peak_flops() / 1e9:.0f} GFLOP/s. Ratios above 1 favour loopwright."
+    )
+    print(f"{'program':14}{'library':9}{'limit':8}" + "".join(f"{column:>12}" for column in columns))
+    rows = [measure(name, PROGRAMS[name], options) for name in options.programs or PROGRAMS]
+    for column in ours + against_tvm:
+        ratios = [row[column] for row in rows]
+        mean = statistics.geometric_mean(min(ratio, CAP) if column in ours else ratio for ratio in ratios)
+        print(
+            f"{column}: geometric mean {mean:.2f}{f' (capped at {CAP:g})' * (column in ours)}, worst {min(ratios):.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
