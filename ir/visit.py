@@ -185,7 +185,10 @@ def substitute_index(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
         return substitute(expr, values)
     index = to_index(expr)
     used = {var: to_index(values[var]) for var in index.variables if var in values}
-    return index.substitute(used).compact() if used else expr
+    if used:
+        return index.substitute(used).compact()
+    has_cancelled = isinstance(expr, Binary) and not free_variables(expr).isdisjoint(values)  # As i does in i - i.
+    return index.compact() if has_cancelled else expr
 
 
 def as_data(expr: Expr, dtype: str) -> Expr:

@@ -18,7 +18,9 @@ SHIPPED = {
 
 _HEADER = """
 @T.prim_func
-def dot(A: T.Buffer(({depth},), "{left}"), B: T.Buffer(({lanes}, {depth}), "{right}"), C: T.Buffer(({lanes},), "int32")):
+def dot(
+    A: T.Buffer(({depth},), "{left}"), B: T.Buffer(({lanes}, {depth}), "{right}"), C: T.Buffer(({lanes},), "int32")
+):
 """
 _DESCRIPTION = """
     for i, k in T.grid({lanes}, {depth}):

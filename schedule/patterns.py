@@ -37,7 +37,7 @@ class NoMatchError(Exception):
 
 @attrs.frozen
 class View:
-    """A window of `buffer` that starts at `origin`. `axes` gives, for each axis of the window that moves, the buffer's."""
+    """A window of `buffer` that starts at `origin`. `axes` maps each of its axes longer than 1 to the buffer's."""
 
     buffer: Buffer
     origin: tuple[Index, ...]
@@ -141,11 +141,14 @@ def _match(wanted: Expr, found: Expr, ranges: Ranges) -> Iterator[list[_Pair]]:
     elif not wanted.operands:
         if wanted == found:
             yield []
-    elif type(wanted) is type(found) and len(wanted.operands) == len(found.operands):
-        if wanted.with_operands(found.operands) == found:
-            may_swap = isinstance(found, Binary) and found.op in _COMMUTATIVE
-            for operands in (found.operands, found.operands[::-1])[: 1 + may_swap]:
-                yield from _match_all([(a, b, ranges) for a, b in zip(wanted.operands, operands, strict=True)])
+    elif len(wanted.operands) == len(found.operands) and _is_same_operation(wanted, found):
+        may_swap = isinstance(found, Binary) and found.op in _COMMUTATIVE
+        for operands in (found.operands, found.operands[::-1])[: 1 + may_swap]:
+            yield from _match_all([(a, b, ranges) for a, b in zip(wanted.operands, operands, strict=True)])
+
+
+def _is_same_operation(wanted: Expr, found: Expr) -> bool:
+    return type(wanted) is type(found) and wanted.with_operands(found.operands) == found
 
 
 def _as_index(expr: Expr) -> Index | None:

@@ -1,4 +1,4 @@
-"""Tensor intrinsics: pairs of small programs that compute the same, and the registry that `tensorize` looks them up in."""
+"""Tensor intrinsics: pairs of small programs that compute the same, and their registry."""
 
 from __future__ import annotations
 

@@ -144,7 +144,7 @@ class _Division:
             binding = self.ranges.simplify(binding)
         inside = Index({atom: scale for atom, scale in binding.terms.items() if varies(of_atom(atom), self.inner)})
         if mixed := inside.variables.intersection(self.variables) - self.inner:
-            cause = f"the binding {binding} of {old.var.name} does not separate loop {mixed.pop().name} from the inner loops"
+            cause = f"{old.var.name} = {binding} does not separate loop {mixed.pop().name} from the inner loops"
             raise StructureError(cause, "split the loops one by one, before fusing any")
         low, extent = self._domain(inside, old)
         start, name = to_index(old.start), old.var.name[:200]

@@ -99,7 +99,7 @@ def _split_epilogue(
 
 
 def _check_same_elements(reduction: Stage, epilogue: Stage, accumulator: Load, stretch: Stretch) -> None:
-    """Refuse unless the epilogue takes each element that the reduction makes, when it is final, to a place of its own."""
+    """Refuse unless the epilogue takes each final element of the reduction to a place of its own."""
     accesses, buffer = reduction.accesses, accumulator.buffer
     is_reduction, is_epilogue = is_by(reduction.block), is_by(epilogue.block)
     if not reduction.owns(buffer):

@@ -109,7 +109,9 @@ def _find_cuts(loop: For, factors: list[int | None], ranges: Ranges) -> list[Ind
         way_out = f"give 1 to {MAX_PIECES - 1} positive lengths, and at most one None"
         raise BadArgumentError(f"the factors are {factors[:MAX_PIECES]}", way_out)
     if ranges.is_nonnegative(sum(known) - extent) or sum(known) >= 2**31:
-        cause = f"the factors add up to {sum(known)}, which leaves nothing of the extent {loop.extent} of loop {loop.var.name}"
+        cause = (
+            f"the factors add up to {sum(known)}, which leaves nothing of loop {loop.var.name} of extent {loop.extent}"
+        )
         raise BadArgumentError(cause, "leave the last length out")
     gap = factors.index(None) if None in factors else len(factors)
     heads = [constant(sum(known[:number])) for number in range(gap + 1)]

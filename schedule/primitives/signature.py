@@ -6,17 +6,22 @@ No analysis trusts those lists, so none of these steps can change a result. The 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import attrs
 
 from loopwright.ir.analysis.regions import block_reads, block_writes
+from loopwright.ir.expr import is_index
+from loopwright.ir.index_map import RangeMap
 from loopwright.ir.stmt import Block, Region
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.errors import BadArgumentError
 from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.mapping import choose_buffer, in_program, results_at, with_arity
 from loopwright.schedule.primitive import primitive
 from loopwright.schedule.stage import Stage
+from loopwright.trace.map_types import BufferArgument, RangesInput
+from loopwright.trace.values import Choice
 
 
 @primitive("ReorderBlockIterVar", inputs=("block", "new_order"))
@@ -52,3 +57,62 @@ def unsafe_hide_buffer_access(
         stage.buffer(index, is_write)
     kept = [region for at, region in enumerate(_regions(stage.block, is_write)) if at not in buf_index_array]
     sch.state.replace(stage.sref, _declaring(stage.block, is_write, kept))
+
+
+class _Side(Choice):
+    """Which list of a block is meant. TVM's JSON has 0 for "read" and 1 for "write"."""
+
+    def to_slots(self, value: Any) -> list[Any]:
+        return [self.choices.index(value)]
+
+    def from_slots(self, slots: Sequence[Any]) -> Any:
+        return self.choices[slots[0]] if isinstance(slots[0], int) and slots[0] in (0, 1) else slots[0]
+
+
+@primitive("AnnotateBufferAccess", inputs=("block", "buffer_index", "buf_type", "gen_new_ranges"))
+def annotate_buffer_access(
+    sch: ScheduleCore,
+    block: BlockRV | str,
+    buffer_index: int,
+    buf_type: Annotated[str, _Side(("read", "write"))],
+    gen_new_ranges: RangesInput,
+) -> None:
+    """Declare the region of one entry in the list of reads or of writes of `block`.
+
+    `gen_new_ranges` maps the block's iterators to an index, or a pair (start, stop), for each axis of the buffer. The
+    entry's position joins the annotation `explicit_read_region` or `explicit_write_region`. The region is only
+    printed: compute_at, the caches and lowering take theirs from the accesses in the body.
+    """
+    stage, is_write = Stage(sch.state, sch.block_sref(block)), buf_type == "write"
+    old, buffer = stage.block, stage.buffer(buffer_index, is_write)
+    ranges = with_arity(gen_new_ranges, len(old.iters), f"iterator of {stage}", RangeMap)
+    sch.record_argument("gen_new_ranges", ranges)
+    ranges = in_program(sch, stage, ranges)
+    if len(ranges.final_indices) != 2 * len(buffer.shape) or not all(map(is_index, ranges.final_indices)):
+        cause = f"{ranges} does not give one range of indices for each of the {len(buffer.shape)} axes of {buffer.name}"
+        raise BadArgumentError(cause, "return an integer index, or a pair (start, stop), for each axis")
+    ends = results_at(ranges, [it.var for it in old.iters])
+    spans = tuple(
+        (start.compact(), (stop - start).compact()) for start, stop in zip(ends[::2], ends[1::2], strict=True)
+    )
+    regions, key = list(_regions(old, is_write)), f"explicit_{buf_type}_region"
+    regions[buffer_index] = Region(buffer, spans)
+    marked = list(earlier) if isinstance(earlier := old.annotations.get(key), list | tuple) else []
+    annotations = {**old.annotations, key: marked if buffer_index in marked else [*marked, buffer_index]}
+    sch.state.replace(stage.sref, attrs.evolve(_declaring(old, is_write, regions), annotations=annotations))
+
+
+@primitive("SetAxisSeparator", inputs=("block",), attrs=("buffer", "axis_separators"))
+def set_axis_separator(
+    sch: ScheduleCore, block: BlockRV | str, buffer: BufferArgument, axis_separators: Sequence[int] | None
+) -> None:
+    """Check the arguments and change nothing, so that traces from TVM before 0.26 replay.
+
+    Separators chose how axes map to memory with several dimensions, such as a texture. Every target here has flat
+    memory, in which they make no difference.
+    """
+    chosen, _ = choose_buffer(sch, Stage(sch.state, sch.block_sref(block)), buffer)
+    separators = list(axis_separators or ())
+    if separators != sorted(separators) or not all(0 <= axis <= len(chosen.shape) for axis in separators):
+        cause = f"{separators[:64]} are not places between the {len(chosen.shape)} axes of {chosen.name}"
+        raise BadArgumentError(cause, "list them in rising order")
