@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from loopwright.backends.binary import compile_function
-from loopwright.backends.cuda.target import GpuTarget, find_gpu_target
+from loopwright.backends.cuda.target import GpuTarget, parse_any_target
 from loopwright.backends.kernel import Kernel, ModuleKernel
-from loopwright.backends.target import Target, parse_target
+from loopwright.backends.target import Target
 from loopwright.ir.errors import BuildError
 from loopwright.ir.stmt import IRModule, PrimFunc
 
@@ -42,10 +42,9 @@ def build(x: PrimFunc | IRModule | HasModule, target: str | Target | GpuTarget =
 
 
 def _makers(target: str | Target | GpuTarget) -> tuple[Callable[[PrimFunc], Kernel], type[ModuleKernel]]:
-    if (gpu := find_gpu_target(target)) is not None:
+    machine = parse_any_target(target)
+    if isinstance(machine, GpuTarget):
         from loopwright.backends.cuda.kernel import GpuKernel, GpuModuleKernel
 
-        return functools.partial(GpuKernel, target=gpu), GpuModuleKernel
-    assert not isinstance(target, GpuTarget)
-    machine = parse_target(target)
+        return functools.partial(GpuKernel, target=machine), GpuModuleKernel
     return lambda func: Kernel(func, machine, compile_function(func, machine)), ModuleKernel

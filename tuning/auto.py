@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from loopwright.backends.cuda.target import GpuTarget
 from loopwright.backends.target import Target
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.schedule.schedule import Schedule
@@ -11,5 +12,7 @@ from loopwright.tuning.decisions import run_space
 from loopwright.tuning.space import Rule, default_space
 
 
-def auto_schedule(func: PrimFunc | IRModule, target: Target, rules: Sequence[Rule] | None = None) -> Schedule:
+def auto_schedule(
+    func: PrimFunc | IRModule, target: Target | GpuTarget, rules: Sequence[Rule] | None = None
+) -> Schedule:
     return run_space(func, default_space(target, rules))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from loopwright.backends.build import build
+from loopwright.backends.cuda.errors import DriverError
 from loopwright.backends.kernel import Kernel
 from loopwright.backends.verification.reference import Expected, Reference, Sample
 from loopwright.ir.errors import KernelError
@@ -77,6 +78,8 @@ class Bench:
             arguments, start = check.reset(), time.perf_counter()
             try:
                 kernel(*arguments)
+            except DriverError as error:  # The GPU's context may be lost, so this worker must be replaced.
+                raise RuntimeError(str(error)) from error
             except KernelError as error:
                 return Measurement("wrong", message=f"the call failed: {error}")
             quickest = min(quickest, time.perf_counter() - start)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from loopwright.backends.cuda.target import GpuTarget
 from loopwright.backends.target import Target
 from loopwright.ir.errors import ArgumentError
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.decisions import Space
+from loopwright.tuning.gpu_rules import GPU_RULES
 from loopwright.tuning.rules.contraction import tile_contraction
 from loopwright.tuning.rules.dot_products import tensorize_dot_products
 from loopwright.tuning.rules.elementwise import stream_elementwise
@@ -17,7 +20,7 @@ from loopwright.tuning.rules.reductions import stream_reduction
 from loopwright.tuning.rules.rowwise import fuse_producers
 
 #: Schedules a block if it knows how, with sampling instructions for its choices, and otherwise leaves it alone.
-Rule = Callable[[Schedule, BlockRV, Target], object]
+Rule = Callable[[Schedule, BlockRV, Any], object]
 
 CPU_RULES: tuple[Rule, ...] = (
     inline_cheap_stages,
@@ -29,7 +32,7 @@ CPU_RULES: tuple[Rule, ...] = (
 )
 
 
-def default_space(target: Target, rules: Sequence[Rule] | None = None) -> Space:
+def default_space(target: Target | GpuTarget, rules: Sequence[Rule] | None = None) -> Space:
     """Each rule sees every top-level block, last to first. The caller's `rules` go before the built-in ones.
 
     A built-in rule leaves alone a block whose loops have been changed, so an earlier rule's work stands.
@@ -42,7 +45,7 @@ def default_space(target: Target, rules: Sequence[Rule] | None = None) -> Space:
         for name in functions:
             if len(functions) > 1:
                 sch.work_on(name)
-            for rule in (*(rules or ()), *CPU_RULES):
+            for rule in (*(rules or ()), *(GPU_RULES if isinstance(target, GpuTarget) else CPU_RULES)):
                 for block in reversed(sch.get_child_blocks(sch.get_block("root"))):
                     if _is_live(sch, block):
                         rule(sch, block, target)

@@ -12,8 +12,9 @@ from typing import Any
 
 import attrs
 
-from loopwright.backends.target import Target, find_obstacle, host_target, parse_target
-from loopwright.ir.errors import ArgumentError
+from loopwright.backends.cuda.target import GpuTarget, parse_any_target
+from loopwright.backends.target import Target, find_obstacle, host_target
+from loopwright.ir.errors import ArgumentError, KernelError
 from loopwright.ir.expr import Var
 from loopwright.ir.interpreter.arguments import bind_arguments
 from loopwright.ir.sizes import find_value
@@ -24,7 +25,7 @@ from loopwright.tuning.errors import TuningError
 
 @attrs.frozen(eq=False)
 class Task:
-    """A program to make fast. Symbolic `sizes` are by name. Candidates run on `arguments`, or else on generated ones."""
+    """A program to make fast. Symbolic `sizes` are by name. Candidates run on `arguments` or on generated ones."""
 
     func: PrimFunc
     target: str
@@ -41,7 +42,7 @@ class Machine:
     """Where candidates run. Times are comparable only under one `name`. `target` is as that machine reads it."""
 
     name: str
-    target: Target
+    target: Target | GpuTarget
 
 
 @attrs.frozen
@@ -107,16 +108,27 @@ def make_task(
             f' give sizes={{"{missing[0]}": 1000}} or --size {missing[0]}=1000'
         )
     values = {name: int(size) for name, size in (sizes or {}).items()}
-    return Task(program, str(parse_target(target)), values, arguments)
+    return Task(program, str(parse_any_target(target)), values, arguments)
 
 
 def this_machine(target: str) -> Machine:
     """The processor that runs kernels of `target` here, with the threads that they get."""
-    parsed, host = parse_target(target), host_target()
+    parsed, host = parse_any_target(target), host_target()
+    if isinstance(parsed, GpuTarget):
+        return Machine(f"simulator on {_processor_model()}" if parsed.is_simulated else _gpu_model(target), parsed)
     if (obstacle := find_obstacle(parsed)) is not None:
         raise TuningError(f'kernels for "{target}" cannot be timed here: {obstacle}')
     features = zlib.crc32(" ".join(sorted(host.features)).encode())
     return Machine(f"{_processor_model()} ({host.cpu}, {features:08x}), {host.cores} threads", parsed)
+
+
+def _gpu_model(target: str) -> str:
+    from loopwright.backends.cuda.driver import load_driver
+
+    try:
+        return load_driver().device_name(0)
+    except KernelError as error:
+        raise TuningError(f'kernels for "{target}" cannot be timed here: {error}') from None
 
 
 def _processor_model() -> str:

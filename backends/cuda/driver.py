@@ -21,6 +21,7 @@ from numpy.lib.array_utils import byte_bounds
 from loopwright.backends.cuda.call import Call
 from loopwright.backends.cuda.dlpack import DeviceView
 from loopwright.backends.cuda.emit import Listed
+from loopwright.backends.cuda.errors import DriverError
 from loopwright.backends.cuda.lower import Lowered
 from loopwright.backends.cuda.ptx import passed_slots
 from loopwright.backends.cuda.target import VECTOR_BYTES
@@ -43,8 +44,12 @@ class Driver:
     def __call__(self, function: str, *arguments: Any) -> Any:
         status, *results = getattr(self._api, function)(*arguments)
         if int(status):
-            raise KernelError(f"the CUDA driver's {function} failed with {getattr(status, 'name', status)}")
+            raise DriverError(f"the CUDA driver's {function} failed with {getattr(status, 'name', status)}")
         return results[0] if results else None
+
+    def device_name(self, device: int) -> str:
+        name = self("cuDeviceGetName", 256, self("cuDeviceGet", device))
+        return bytes(name).partition(b"\0")[0].decode(errors="replace").strip()
 
     def release(self, function: str, *arguments: Any) -> None:
         """After a launch has failed, so does every call. That must not hide the first error."""

@@ -160,7 +160,7 @@ class _NestLowering:
         outside = [(allocation, "device") for allocation in self._between] + chooser.outside
         for allocation, _ in reversed(outside):
             body = Allocate(allocation.buffer, body, allocation.shape)
-        program, slots = self._finish(resolve_guards(flatten(self._program.changed(body))), outside)
+        program, slots = self._finish(flatten(self._program.changed(body)), outside)
         self._check_shared_size(nest, slots)
         notes += program.notes
         self._lowered.launches.append(Launch(nest.title, complete, program, slots))
@@ -181,7 +181,7 @@ class _NestLowering:
         for local in allocations_under(body):
             size = Storage(local.buffer.name, local.buffer.dtype, local.shape, "local").find_bytes({})
             lowered.temporaries.append(Temporary(local.buffer.name, size, "local"))
-        return unroll(straighten(program.changed(body))), slots
+        return unroll(resolve_guards(straighten(program.changed(body)))), slots
 
     def _check_shared_size(self, nest: Nest, slots: dict[Buffer | Var, int]) -> None:
         used = [storage for slot, storage in self._lowered.storage.items() if slot in slots.values()]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from loopwright.backends.target import Target, parse_target
 from loopwright.ir.errors import BuildError
 
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -37,13 +38,13 @@ class GpuTarget:
         return name if self.architecture == ARCHITECTURES[0] else f"{name} -arch={self.architecture}"
 
 
-def find_gpu_target(text: object) -> GpuTarget | None:
-    """The target for "cuda" or "cuda-sim", which may carry "-arch=sm_NN". None if `text` names no GPU."""
+def parse_any_target(text: str | Target | GpuTarget) -> Target | GpuTarget:
+    """The GPU for "cuda" or "cuda-sim", which may carry "-arch=sm_NN", and otherwise the CPU that `text` names."""
     if isinstance(text, GpuTarget):
         return text
     words = text.split() if isinstance(text, str) else []
     if not words or words[0] not in ("cuda", "cuda-sim"):
-        return None
+        return parse_target(text)
     architecture = ARCHITECTURES[0]
     for word in words[1:]:
         key, _, architecture = word.lstrip("-").partition("=")

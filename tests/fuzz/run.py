@@ -2,6 +2,7 @@
 
 python tests/fuzz/run.py --count 20000
 python tests/fuzz/run.py --start 1234 --count 1
+python tests/fuzz/run.py --gpu --count 2000
 """
 
 import argparse
@@ -17,21 +18,23 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from support.random_bindings import run_gpu_seed
 from support.random_schedules import run_seed
 
 SECONDS_A_CASE = 120
 
 
-def run_with_alarm(seed):
+def run_with_alarm(run, seed):
     signal.alarm(SECONDS_A_CASE)
     try:
-        return run_seed(seed)
+        return run(seed)
     finally:
         signal.alarm(0)
 
 
 class Campaign:
-    def __init__(self, seeds, deadline):
+    def __init__(self, run, seeds, deadline):
+        self._run = run
         self.counts, self.failures, self.done = collections.Counter(), collections.defaultdict(list), 0
         self._seeds, self._deadline, self._lock = iter(seeds), deadline, threading.Lock()
 
@@ -45,7 +48,7 @@ class Campaign:
     def _feed(self, process):
         while time.monotonic() < self._deadline and (seed := next(self._seeds, None)) is not None:
             try:
-                self._record(seed, *process.submit(run_with_alarm, seed).result())
+                self._record(seed, *process.submit(run_with_alarm, self._run, seed).result())
             except concurrent.futures.BrokenExecutor:
                 self._record(seed, {}, "the process crashed or hung")
                 return True
@@ -84,8 +87,10 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop early after this long")
     parser.add_argument("--examples", type=int, default=2, help="failures to print in full, of each kind")
+    parser.add_argument("--gpu", action="store_true", help="bind loops, and run them on the GPU simulator")
     options = parser.parse_args()
-    campaign = Campaign(range(options.start, options.start + options.count), time.monotonic() + options.seconds)
+    seeds = range(options.start, options.start + options.count)
+    campaign = Campaign(run_gpu_seed if options.gpu else run_seed, seeds, time.monotonic() + options.seconds)
     threads = [threading.Thread(target=campaign.work, daemon=True) for _ in range(options.jobs)]
     for thread in threads:
         thread.start()

@@ -8,6 +8,8 @@ import traceback
 import numpy as np
 
 import loopwright as lw
+from loopwright.ir.layouts import in_original_layouts
+from support import random_layout_steps  # noqa: F401 (it adds to STEPS)
 from support.compiled import fenced
 from support.random_programs import random_program
 from support.random_steps import STEPS, Chooser, NotApplicable
@@ -24,7 +26,7 @@ class Case:
         self.func = lw.parse(self.program.text)
         self.sch = lw.Schedule(self.func, seed=rng.randrange(1, 1000), debug_mask="all")
         self.inputs = [self.program.arguments(rng, turn > 1) for turn in range(4 if self.program.symbols else 1)]
-        self.expected = [_results(lambda *arrays: lw.interpret(self.func, *arrays), given) for given in self.inputs]
+        self.expected = [results_of(lambda *arrays: lw.interpret(self.func, *arrays), given) for given in self.inputs]
         self.counts = collections.Counter()
         self._attempting = None
 
@@ -33,7 +35,7 @@ class Case:
         try:
             self._take_steps()
         except Exception as error:
-            raise AssertionError(self._describe(self.sch, f"{self._attempting} raised {_summary(error)}")) from error
+            raise AssertionError(self._describe(self.sch, f"{self._attempting} raised {summary_of(error)}")) from error
         if (fault := self.find_fault(self.sch)) is not None:
             shortest = self._shortened(self.sch, fault)
             raise AssertionError(self._describe(shortest, self.find_fault(shortest)))
@@ -61,13 +63,13 @@ class Case:
         }
         for way, prepare in ways.items():
             try:
-                call = prepare()
+                call = in_original_layouts(prepare(), self.func, sch.mod["main"])
                 for given, expected in zip(self.inputs, self.expected, strict=True):
-                    for param, got, want in zip(self.func.params, _results(call, given), expected, strict=True):
+                    for param, got, want in zip(self.func.params, results_of(call, given), expected, strict=True):
                         if not np.array_equal(got, want):
                             return f"{way}, a wrong result\nin {param.name}, for shapes {[a.shape for a in given]}"
             except Exception as error:
-                return f"{way}, {_summary(error)}"
+                return f"{way}, {summary_of(error)}"
         return None
 
     def _shortened(self, sch, fault):
@@ -94,7 +96,7 @@ class Case:
         return f"{fault}\n\n{self.program.text}\n\n{steps}"
 
 
-def _summary(error):
+def summary_of(error):
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {place.name}\n{place.filename}:{place.lineno}: {error}"
 
@@ -105,7 +107,7 @@ def _reparsed(module):
     return lambda *arrays: lw.interpret(again, *arrays)
 
 
-def _results(call, inputs):
+def results_of(call, inputs):
     """The arrays after a call. Each has one of its ends at a page that faults."""
     arrays = [fenced(array, at_end=int(array.sum()) % 3 != 0) for array in inputs]
     call(*arrays)
