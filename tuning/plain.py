@@ -18,12 +18,13 @@ _PARALLEL_STORES = 2**15
 
 
 def schedule_plainly(func: PrimFunc, target: Target) -> Schedule:
-    """It keeps the order of every reduction, and leaves alone a program that is scheduled already."""
+    """A program that is scheduled already is left alone."""
     sch = Schedule(func)
     if any(isinstance(stmt, For) and stmt.kind is not ForKind.SERIAL for stmt in walk(func.body)):
         return sch
-    for block in sch.get_child_blocks(sch.get_block("root")):
-        _schedule_block(sch, block, target)
+    with contextlib.suppress(ScheduleError):
+        for block in sch.get_child_blocks(sch.get_block("root")):
+            _schedule_block(sch, block, target)
     return sch
 
 

@@ -22,6 +22,7 @@ from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.visit import own_expressions, walk, walk_expr
 from loopwright.schedule.handles import LoopRV
 from loopwright.schedule.schedule import Schedule
+from loopwright.tuning.auto import auto_schedule
 from loopwright.tuning.nests import Nest
 from loopwright.tuning.plain import schedule_plainly
 from loopwright.tuning.views import View, find_view
@@ -65,7 +66,7 @@ def schedule_for_layout(
         shape = [find_value(extent, known) or 0 for extent in buffer.shape]
         pairs = zip(shape, steps, strides.compact_strides(shape), strict=True)
         declared[buffer] = None if 0 in shape or all(n == 1 or a == b for n, a, b in pairs) else steps
-    return schedule_plainly(fix(func, constants, declared), target)
+    return auto_schedule(fix(func, constants, declared), target)
 
 
 class _Scheduler:
@@ -238,9 +239,9 @@ class _Scheduler:
             self.sch.unroll(loop.handle)
             return []
         width = exact if loop.extent < 4 * self.lanes and 2 * exact >= self.lanes else self.lanes
-        is_long_run = loop.extent >= 256 * self.lanes and not self.math_work
+        is_long_run = loop.extent >= 256 * self.lanes
         is_dense = all(abs(steps[0]) <= 1 for steps in self.operands.values())
-        lane, rest = self._split(loop, 4 * width if is_long_run and is_dense else width)
+        lane, rest = self._split(loop, width * ((2 if self.math_work else 4) if is_long_run and is_dense else 1))
         self.sch.vectorize(lane.handle)
         return [rest]
 

@@ -147,10 +147,15 @@ class Lanes:
         return self.replace(self > high, high)
 
     def polynomial(self, coefficients: Sequence[float]) -> Lanes:
-        """Horner's rule, for coefficients with the lowest power first."""
-        total = self.like(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            total = total.multiply_add(self, coefficient)
+        """For coefficients with the lowest power first. Pairing them halves the chain that Horner's rule waits on."""
+        terms, variable = [self.like(coefficient) for coefficient in coefficients], self
+        while len(terms) > 4:
+            pairs = [terms[start : start + 2] for start in range(0, len(terms), 2)]
+            terms = [variable.multiply_add(pair[1], pair[0]) if pair[1:] else pair[0] for pair in pairs]
+            variable = variable * variable
+        total = terms.pop()
+        for term in reversed(terms):
+            total = total.multiply_add(variable, term)
         return total
 
 

@@ -111,6 +111,11 @@ def test_empty_and_single_arrays(shape):
     np.testing.assert_array_equal(lw.jit(reduction(2, (1,), start="3"))(x), x.sum(1) + 3, strict=True)
 
 
+def test_a_sum_of_more_than_2_to_the_31_elements(no_fallback):
+    count = 2**31 + 77
+    assert lw.jit(reduction(1, (0,), "uint8"))(np.broadcast_to(np.uint8(3), count)) == 3 * count % 256
+
+
 def test_views_and_in_place_updates_need_no_copy():
     function, x, y = lw.jit(subtract()), numbers((400, 400), seed=1), numbers((800, 400), seed=2)
     view, expected = x.T, x.T - 3 * y[::-2]

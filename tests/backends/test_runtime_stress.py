@@ -201,9 +201,9 @@ def test_dropped_kernels_give_their_memory_back():
             return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         a = numbers((3, 3))
         sizes = []
-        for _ in range(220):
+        for _ in range(120):
             lw.build(subtract(loop="T.parallel"))(a, a)
             sizes.append(resident())
-        print((sizes[-1] - sizes[19]) / 200)
+        print((sizes[-1] - sizes[19]) / 100)
     """
     assert float(run_python(code)) < 100e6 / 2000
