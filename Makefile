@@ -15,6 +15,16 @@ fuzz: .venv/ready
 	$(BIN)/python tests/fuzz/run.py --count $(N)
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q tests/trace -k fuzzed
 
+# The corpus runs one case at a time, so its groups run as two halves side by side.
+CORPUS ?= ../shared/corpus
+CHECK = PYTHONDONTWRITEBYTECODE=1 $(BIN)/python $(CORPUS)/check.py
+corpus: .venv/ready
+	$(CHECK) programs walks doubtful hazards layout-hazards & half=$$!; \
+	$(CHECK) search extended gpu; status=$$?; wait $$half && exit $$status
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/suite.py
+
 lint: typed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -14,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+from suite_peers import SETTINGS, Peer
 from suite_programs import PROGRAMS, Program, arguments
 from timing import Race
 
@@ -34,15 +35,6 @@ def hand_schedule(name: str, func: lw.PrimFunc) -> lw.Schedule:
     return sch
 
 
-def tvm_call(folder: Path, name: str, arrays: list[np.ndarray]):
-    import tvm_peer
-
-    trace = lw.Trace.from_python((folder / "tvm-best" / f"{name}.py").read_text())
-    kernel = tvm_peer.build(tvm_peer.replay_json(tvm_peer.parse((folder / f"{name}.tir").read_text()), trace.as_json()))
-    tensors = tvm_peer.tensors(arrays)
-    return functools.partial(kernel, *tensors), tensors[-1].numpy
-
-
 def check(label: str, got: np.ndarray, want: np.ndarray) -> None:
     """Floats may differ by the rounding of sums taken in another order; integers may not differ."""
     tolerance = 1e-3 * float(np.abs(want).max()) if want.dtype.kind == "f" else 0
@@ -50,7 +42,7 @@ def check(label: str, got: np.ndarray, want: np.ndarray) -> None:
         raise SystemExit(f"{label} gives a wrong result")
 
 
-def measure(name: str, program: Program, options: argparse.Namespace) -> dict[str, float]:
+def measure(name: str, program: Program, peers: dict[str, Peer], options: argparse.Namespace) -> dict[str, float]:
     arrays = arguments(program.func)
     started = time.perf_counter()
     kernels = {"auto": lw.build(lw.auto_schedule(program.func))}
@@ -58,26 +50,24 @@ def measure(name: str, program: Program, options: argparse.Namespace) -> dict[st
     kernels["hand"] = lw.build(hand_schedule(name, program.func))
     if options.tune:
         kernels["tuned"] = lw.build(lw.tune(program.func, seconds=options.tune, seed=0).schedule)
-    peers = program.peers(*arrays)
-    want = np.array(next(iter(peers.values()))())
+    results = {label: result for label, peer in peers.items() if (result := peer.load(name)) is not None}
+    libraries = [label for label in results if label != "TVM"]
     calls = {label: functools.partial(kernel, *arrays) for label, kernel in kernels.items()}
     for label, call in calls.items():
         arrays[-1][...] = 1
         call()
-        check(f"{name}, {label},", arrays[-1], want)
-    if options.tvm:
-        calls["TVM"], result = tvm_call(options.tvm, name, arrays)
-        calls["TVM"]()
-        check(f"{name}, TVM,", result(), want)
-    race = Race({**calls, **peers}, options.rounds, options.seconds)
-    library = min(peers, key=race.seconds)
+        check(f"{name}, {label},", arrays[-1], results[libraries[0]])
+    for label, result in results.items():
+        check(f"{name}, {label},", result, results[libraries[0]])
+    race = Race({**calls, **{label: peers[label] for label in results}}, options.rounds, options.seconds)
+    library = min(libraries, key=race.seconds)
     row |= {"library ms": race.seconds(library) * 1e3, **{label: race.speedup(label, library) for label in kernels}}
     if options.tvm:
         row |= {f"{label}/TVM": race.speedup(label, "TVM") for label in kernels if label != "hand"}
     size = sum(array.nbytes for array in arrays)
     limit = program.flops / peak_flops() if program.flops else size / peak_bandwidth(size)
     row["hand/limit"] = limit / race.seconds("hand")
-    print(f"{name:14}{library:9}{'FMA' if program.flops else 'memory':8}", end="")
+    print(f"{name:14}{peers[library].library:9}{'FMA' if program.flops else 'memory':8}", end="")
     print("".join(f"{value:12.3f}" for value in row.values()), flush=True)
     return row
 
@@ -92,6 +82,10 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.programs) - PROGRAMS.keys():
         parser.error(f"unknown program {unknown.pop()}; the programs are {', '.join(PROGRAMS)}")
+    # Each peer finishes starting before anything is timed.
+    peers = {name: Peer(name, options.tvm) for name in SETTINGS if name != "TVM" or options.tvm}
+    for peer in peers.values():
+        peer.load("norm")
     ours = ["auto", "hand"] + ["tuned"] * bool(options.tune)
     against_tvm = [f"{label}/TVM" for label in ours if label != "hand" and options.tvm]
     columns = ["auto s", "library ms", *ours, *against_tvm, "hand/limit"]
@@ -99,7 +93,7 @@ def main() -> None:
         f"{lw.parse_target('llvm').cpu}, FMA peak {peak_flops() / 1e9:.0f} GFLOP/s. Ratios above 1 favour loopwright."
     )
     print(f"{'program':14}{'library':9}{'limit':8}" + "".join(f"{column:>12}" for column in columns))
-    rows = [measure(name, PROGRAMS[name], options) for name in options.programs or PROGRAMS]
+    rows = [measure(name, PROGRAMS[name], peers, options) for name in options.programs or PROGRAMS]
     for column in ours + against_tvm:
         ratios = [row[column] for row in rows]
         mean = statistics.geometric_mean(min(ratio, CAP) if column in ours else ratio for ratio in ratios)

@@ -27,7 +27,7 @@ def fastest_call(call: Callable[[], object], seconds: float) -> float:
 
 
 class Race:
-    """The contenders' times, round by round."""
+    """The contenders' times, round by round. One in another process times itself, with a `fastest_call` method."""
 
     def __init__(
         self, contenders: Mapping[str, Callable[[], object]], rounds: int, seconds: float, pause: float = PAUSE_SECONDS
@@ -36,7 +36,8 @@ class Race:
         for _ in range(rounds):
             for name, call in contenders.items():
                 time.sleep(pause)
-                self.times[name].append(fastest_call(call, seconds))
+                timer = getattr(call, "fastest_call", None)
+                self.times[name].append(timer(seconds) if timer else fastest_call(call, seconds))
 
     def seconds(self, name: str) -> float:
         return statistics.median(self.times[name])

@@ -1,4 +1,4 @@
-"""relu(conv(X, W) + bias), channels last: a matmul whose rows are pixels. Each thread pads only the rows that it needs."""
+"""relu(conv(X, W) + bias), channels last: a matmul whose rows are pixels. Each thread pads the rows that it needs."""
 
 import loopwright as lw
 

@@ -5,7 +5,7 @@ import loopwright as lw
 
 def schedule(sch: lw.Schedule, target: lw.Target) -> None:
     # The accumulators, one row of the panel and one element of A must all fit in the registers.
-    rows, vectors = (6, 4) if target.vector_registers == 32 else (4, 3)
+    rows, vectors = 6, 4 if target.vector_registers == 32 else 2
     product = sch.get_block("C")
     tile = sch.cache_write(product, 0, "local")
     packed = sch.cache_read(product, 1, "global")

@@ -122,7 +122,7 @@ class _Tiling:
             and not self.tile.along.is_symbolic
         ):
             return depth, choose(sch, sizes, most)
-        fitting = [size for size in sizes if size <= most]
+        fitting = [size for size in sizes if size <= max(most // 2, 1)]
         if self.is_threaded:
             # Small groups share out evenly, and large ones pass over the rows fewer times.
             tasks = TASKS_A_CORE * self.target.cores

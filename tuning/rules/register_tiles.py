@@ -88,7 +88,9 @@ def rank_tiles(stage: Stage, along: Axis, target: Target) -> list[RegisterTile]:
     tiles = []
     for vectors in (1, 2, 3, 4, 6, 8):
         for rows in range(1, min(across.extent if across else 1, most_rows) + 1):
-            fits = rows * vectors * accumulators + min(vectors, rows if rows > 1 else 0) + 1 + (vectors > rows > 1)
+            fits = rows * vectors * accumulators + (vectors if rows > 1 else 1) + 1
             if fits <= target.vector_registers and (vectors - 1) * lanes < along.extent:
                 tiles.append(RegisterTile(along, across, rows, vectors, lanes))
-    return sorted(tiles, key=lambda tile: tile_cycles(stage, tile))
+    # A tile of whole cache lines wins a near tie: its loads and stores then never straddle two.
+    line = target.cache_line_bytes // size_in_bytes(stage.dtype)
+    return sorted(tiles, key=lambda tile: tile_cycles(stage, tile) * (1.04 if tile.width % line else 1))
