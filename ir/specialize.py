@@ -11,16 +11,14 @@ import numpy as np
 
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.errors import ArgumentError
-from loopwright.ir.expr import Buffer, Const, Expr, Load, Var, find_constant, integer
+from loopwright.ir.expr import Buffer, Const, Expr, Var, find_constant, integer
+from loopwright.ir.rename import replace_buffers
 from loopwright.ir.sizes import find_line
-from loopwright.ir.stmt import Block, PrimFunc, Region, Stmt, Store
+from loopwright.ir.stmt import Block, PrimFunc
 from loopwright.ir.strides import compact_strides
 from loopwright.ir.visit import (
     free_variables,
-    map_own_expressions,
     own_expressions,
-    rewrite_expr,
-    rewrite_stmt,
     size_variables,
     substitute_index,
     substitute_stmt,
@@ -83,29 +81,6 @@ def fix(func: PrimFunc, constants: Mapping[Var, Const], strides: Mapping[Buffer,
     assert isinstance(body, Block)
     params = tuple(buffers[p] if isinstance(p, Buffer) else p for p in func.params if p not in constants)
     return attrs.evolve(func, params=params, body=body)
-
-
-def replace_buffers(stmt: Stmt, buffers: Mapping[Buffer, Buffer]) -> Stmt:
-    """`stmt` with each key of `buffers` replaced, wherever it is loaded, stored, allocated or claimed."""
-
-    def in_expr(expr: Expr) -> Expr:
-        return Load(buffers[expr.buffer], expr.indices) if isinstance(expr, Load) and expr.buffer in buffers else expr
-
-    def in_regions(regions: tuple[Region, ...] | None) -> tuple[Region, ...] | None:
-        return regions and tuple(Region(buffers.get(region.buffer, region.buffer), region.spans) for region in regions)
-
-    def in_stmt(node: Stmt) -> Stmt:
-        node = map_own_expressions(node, lambda expr: rewrite_expr(expr, in_expr))
-        if isinstance(node, Store) and node.buffer in buffers:
-            return Store(buffers[node.buffer], node.indices, node.value)
-        if isinstance(node, Block):
-            allocations = tuple(buffers.get(buffer, buffer) for buffer in node.allocations)
-            return attrs.evolve(
-                node, allocations=allocations, reads=in_regions(node.reads), writes=in_regions(node.writes)
-            )
-        return node
-
-    return rewrite_stmt(stmt, in_stmt)
 
 
 def _find(func: PrimFunc, key: object) -> Buffer | Var:
