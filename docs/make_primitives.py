@@ -30,6 +30,27 @@ PROGRAMS = {
                         B[vi] = T.float32(0)
                     B[vi] = B[vi] + A[vi, vj]
     """,
+    "dot": """
+        @T.prim_func
+        def main(A: T.Buffer((4,), "uint8"), B: T.Buffer((4, 4), "int8"), C: T.Buffer((4,), "int32")):
+            for i, k in T.grid(4, 4):
+                with T.block("C"):
+                    vi, vk = T.axis.remap("SR", [i, k])
+                    C[vi] = C[vi] + T.Cast("int32", A[vk]) * T.Cast("int32", B[vi, vk])
+    """,
+    "stencil": """
+        @T.prim_func
+        def main(A: T.Buffer((8,), "float32"), C: T.Buffer((8,), "float32")):
+            B = T.alloc_buffer((10,))
+            for i in range(10):
+                with T.block("B"):
+                    vi = T.axis.remap("S", [i])
+                    B[vi] = T.if_then_else(1 <= vi and vi < 9, A[vi - 1], T.float32(0))
+            for x in range(8):
+                with T.block("C"):
+                    vx = T.axis.remap("S", [x])
+                    C[vx] = B[vx] + B[vx + 2]
+    """,
     "chain": """
         @T.prim_func
         def main(A: T.Buffer((8, 12), "float32"), C: T.Buffer((8, 12), "float32")):
@@ -74,6 +95,8 @@ EXAMPLES = {
     "Stages": [
         ("copy", 'sch.cache_read("B", 0, "local")'),
         ("sum", 'sch.cache_write("B", 0, "local")'),
+        ("copy", 'sch.read_at(i, "B", 0, "local")'),
+        ("sum", 'sch.write_at(i, "B", 0, "local")'),
         ("chain", 'sch.compute_at("B", x)'),
         ("chain", 'sch.reverse_compute_at("C", i)'),
         ("chain", 'sch.compute_inline("B")'),
@@ -81,9 +104,36 @@ EXAMPLES = {
     ],
     "Reductions": [
         ("sum", 'sch.decompose_reduction("B", j)'),
+        ("sum", 'copy = sch.cache_write("B", 0, "local")', 'sch.fuse_reduction_epilogue("B", copy)'),
         ("sum", "j_0, j_1 = sch.split(j, [3, 4])", "sch.rfactor(j_1, factor_axis=1)"),
     ],
+    "Sequences of loops": [
+        ("copy", "sch.loop_partition(i, [3])"),
+        ("chain", "sch.merge(i, x)"),
+        ("copy", 'sch.add_unit_loop("B")'),
+    ],
+    "Blocks and intrinsics": [
+        ("sum", "sch.blockize(j)"),
+        ("dot", 'sch.tensorize(i, "dot_4x4_u8i8i32")'),
+        ("sum", 'sch.reorder_block_iter_var("B", [1, 0])'),
+        ("copy", 'sch.unsafe_hide_buffer_access("B", "read", [0])'),
+        ("copy", 'sch.annotate_buffer_access("B", 0, "read", lambda vi, vj: (vi, (0, 12)))'),
+    ],
+    "Layouts and padding": [
+        ("chain", 'sch.transform_layout("B", ("write", 0), lambda i, j: (j // 8, i, j % 8), pad_value=0.0)'),
+        ("copy", 'sch.transform_block_layout("B", lambda i, j: (j // 4, i, j % 4))'),
+        ("sum", 'sch.reindex("B", ("read", 0))'),
+        ("sum", 'sch.reindex_cache_read("B", 0, "local", lambda i, j: (j, i))'),
+        ("copy", 'sch.reindex_cache_write("B", 0, "local", lambda i, j: (j, i))'),
+        ("sum", 'sch.decompose_reduction("B", i)', 'sch.cache_inplace("B_update", 0, "local")'),
+        ("stencil", 'sch.cache_index("C", "global")'),
+        ("sum", 'sch.pad_einsum("B", [1, 8])'),
+        ("stencil", 'sch.decompose_padding("B", i)'),
+        ("stencil", 'sch.compute_at("B", x)', 'sch.rolling_buffer("B", 0)'),
+    ],
     "Buffers and annotations": [
+        ("chain", 'sch.unsafe_set_dtype("B", 0, "float16")'),
+        ("chain", 'sch.set_axis_separator("B", ("write", 0), [1])'),
         ("chain", 'sch.storage_align("B", 0, axis=0, factor=16, offset=1)'),
         ("chain", 'sch.set_scope("B", 0, "local")'),
         ("copy", 'sch.annotate(i, "pragma_auto_unroll_max_step", 16)'),

@@ -52,7 +52,7 @@ class BoundMap:
 
     @cached_property
     def shape(self) -> list[Index] | None:
-        """Extents that hold every mapped point, or None if one may be negative. A `% m` takes up all of its m values."""
+        """Extents that hold every mapped point, or None if one may be negative. A `% m` takes all m of its values."""
         shape = []
         for result in self.results:
             digits: list[Axis] = []
@@ -152,7 +152,7 @@ class _Solver:
 
     def _learn(self, atom: Atom, value: Index) -> None:
         self.known.setdefault(atom, value)
-        self.unknown.discard(atom)  # type: ignore[arg-type]
+        self.unknown.discard(atom)
 
     def _value(self, index: Index) -> Index | None:
         """`index` in terms of the mapped point, if each of its atoms is known."""
@@ -192,8 +192,9 @@ class _Solver:
             remainder, divisor = self._value(atom.source % atom.divisor), self._value(atom.divisor)
             if remainder is not None and divisor is not None:
                 yield atom.source, value * divisor + remainder
-        if isinstance(atom, Remainder) and (divisor := self._value(atom.divisor)) is not None:
-            if (low := self._find_window(atom.source, atom.divisor)) is not None:
+        if isinstance(atom, Remainder):
+            divisor, low = self._value(atom.divisor), self._find_window(atom.source, atom.divisor)
+            if divisor is not None and low is not None:
                 yield atom.source, (value - low) % divisor + low
         if not isinstance(atom, Digit):
             return

@@ -25,7 +25,7 @@ LAYOUTS_KEY = "loopwright.layouts"
 
 @attrs.frozen
 class Layout:
-    """One change of a parameter's layout. `shape`, the one before it, holds numbers and the text of symbolic extents."""
+    """One change of a parameter's layout. `shape` is the one before it, with symbolic extents as text."""
 
     param: str
     shape: tuple[int | str, ...]

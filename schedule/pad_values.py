@@ -12,7 +12,6 @@ from loopwright.ir.expr import TRUE, Binary, Buffer, Expr, Load, Select, Var
 from loopwright.ir.index import Index, constant, to_index
 from loopwright.ir.index_map import IndexMap
 from loopwright.ir.index_map_inverse import BoundMap
-from loopwright.ir.rename import variables_used_inside
 from loopwright.ir.stmt import Block, BlockIter, For, ForKind, IterKind, Stmt, Store
 from loopwright.ir.visit import conjunction, free_variables, substitute, substitute_stmt
 from loopwright.schedule.copies import Level
@@ -37,9 +36,9 @@ class Padding:
         writers = {write.block for write in writes}
         if len(writers) == 1 and (writer := writers.pop()) is not None:
             sref = stage.sref_of(writer)
-            if writer in stage.state.accesses(stage.state.scope_root(sref) or sref).blocks:
-                if self._fill_in_writer(Stage(stage.state, sref)):
-                    return
+            is_outside_inits = writer in stage.state.accesses(stage.state.scope_root(sref) or sref).blocks
+            if is_outside_inits and self._fill_in_writer(Stage(stage.state, sref)):
+                return
         if writes:
             self._fill_apart(stage)
 
@@ -103,7 +102,7 @@ class Padding:
     def _stores_every_point(self, stage: Stage, inner: list[For]) -> bool:
         """Whether spatial points may run in any order, and the loops inside them are sure to store each."""
         entry = stage.accesses.entry
-        if stage.site.guards or not profile_of(stage.block, entry).is_independent:
+        if stage.site.guards or stage.site.constraints or not profile_of(stage.block, entry).is_independent:
             return False
         if stage.block.init is not None:
             return folds_properly(stage.placed) and has_whole_folds(stage.placed) and bool(inner)
@@ -120,8 +119,6 @@ class Padding:
         ranges = stage.accesses.entry.with_loops((it.var, constant(0), to_index(it.extent)) for it in iters)
         source = [ranges.simplify(index) for index in self.bound.invert(list(map(to_index, point)))]
         kept = [(it, binding) for it, binding in zip(block.iters, block.bindings, strict=True) if it.var not in old]
-        if not variables_used_inside(attrs.evolve(block, body=Store(self.buffer, (), TRUE), init=None)).isdisjoint(old):
-            return False
         own, place = Load(self.buffer, tuple(point)), self.bound.apply(list(map(to_index, old)))
 
         def to_own(load: Load) -> Load:

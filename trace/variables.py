@@ -82,7 +82,7 @@ def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[ExprRV, ExprR
         elif isinstance(other, SupportsIndex) and not isinstance(other, bool):
             operand = operator.index(other)
         elif isinstance(other, Value):  # Inside an index map, the index does the arithmetic.
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         else:
             raise ScheduleError(f"a sampled integer combines only with integers, not with {type(other).__name__}")
         return Arithmetic(symbol, operand, self) if reflected else Arithmetic(symbol, self, operand)

@@ -60,12 +60,12 @@ def decompose_padding(sch: ScheduleCore, block: BlockRV | str, loop: LoopRV) -> 
 def _find_padding(stage: Stage) -> tuple[Store, Expr, Expr, Expr]:
     """The block's store, the condition for the interior, the value there, and the pad value."""
     store = stage.block.body
-    if isinstance(store, Store) and isinstance(choice := store.value, Select) and stage.block.init is None:
-        if not loads_in(choice.condition, *store.indices) and not uses_its_surroundings(stage.placed):
-            if not loads_in(choice.if_false):
-                return store, choice.condition, choice.if_true, choice.if_false
-            if not loads_in(choice.if_true):
-                return store, negate(choice.condition), choice.if_false, choice.if_true
+    is_plain = stage.block.init is None and not uses_its_surroundings(stage.placed)
+    if is_plain and isinstance(store, Store) and isinstance(choice := store.value, Select):
+        sides = [(choice.condition, choice.if_true, choice.if_false)]
+        for condition, value, pad in (*sides, (negate(choice.condition), choice.if_false, choice.if_true)):
+            if not loads_in(condition, pad, *store.indices):
+                return store, condition, value, pad
     raise StructureError(
         f"{stage} does not store T.if_then_else(condition on its iterators, value, pad value)",
         "choose a block that pads",

@@ -90,7 +90,7 @@ class _Padder:
         return found
 
     def copy_for(self, load: Load) -> _Copy | None:
-        buffer, growth = load.buffer, tuple(var and self.padded[var] for var in self.iterators_of(load))
+        buffer, growth = load.buffer, tuple(self.padded[var] if var else None for var in self.iterators_of(load))
         if not any(growth):
             return None
         if (buffer, growth) not in self.copies:
@@ -152,9 +152,9 @@ class _Padder:
             if old is None or new is None:
                 continue
             for position, loop in enumerate(loops):
-                if binding.atom is loop.var and (to_index(loop.start), to_index(loop.extent)) == (0, old):
+                if binding.atom is loop.var and to_index(loop.start) == 0 and to_index(loop.extent) == old:
                     loops[position] = attrs.evolve(loop, extent=new.compact())
-            limit = ([tighten(old - 1 - binding)], [])
+            limit: tuple[list[Index], list[Expr]] = ([tighten(old - 1 - binding)], [])
             conditions = [condition for condition in conditions if split_condition(condition) != limit]
             conditions.append(as_condition((old if it.var in guarded else new) - 1 - binding))
         ranges = ranges_inside(

@@ -195,7 +195,7 @@ def _reindex_cache(sch: ScheduleCore, stage: Stage, index: int, is_write: bool, 
 def reindex_cache_read(
     sch: ScheduleCore, block: BlockRV | str, read_buffer_index: int, storage_scope: str, index_map: MapInput
 ) -> BlockRV:
-    """Copy what `block` reads of a buffer to `<buffer>_<scope>[index_map(*iterators)]`, and return the block that copies.
+    """Copy what `block` reads of a buffer to `<buffer>_<scope>[index_map(*iterators)]`. Return the copy's block.
 
     Before:                        After sch.reindex_cache_read("y", 0, "local", lambda i, j: (i, j)):
         for i, j in T.grid(4, 6):      for i, j in T.grid(4, 6):

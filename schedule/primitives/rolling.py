@@ -88,7 +88,7 @@ def _with(items: tuple[Expr, ...], position: int, item: Expr) -> tuple[Expr, ...
 
 
 def _find_overlaps(stage: Stage, buffer: Buffer, depth: int) -> list[_Overlap]:
-    """For each axis, the innermost of the `depth` shared loops that moves the tile along it, if by less than its extent."""
+    """For each axis, the innermost of `depth` loops that moves the tile along it, if by less than its extent."""
     writes = stage.accesses.writes(buffer)
     fixed, point = stage.site.variables[:depth], writes[0].indices
     if any(write.indices != point or write.site.variables != stage.site.variables for write in writes):
@@ -115,7 +115,7 @@ def _find_width(uses: Sequence[Access], overlap: _Overlap) -> Index:
         attrs.evolve(use, site=attrs.evolve(use.site, constraints=())) if not use.in_init else None for use in uses
     ]
     span = bound_accesses([use for use in loose if use], fixed)[overlap.axis]
-    width = span and widest_extent(span, fixed, site.outer_ranges(fixed))
+    width = None if span is None else widest_extent(span, fixed, site.outer_ranges(fixed))
     if span is None or width is None or width.terms or width.constant < 1 or varies(span.low.without(var), {var}):
         cause = f"the window of {uses[0].buffer.name} does not have a constant size and move steadily with {var.name}"
         raise StructureError(cause, _ATTACH_FIRST)
