@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from loopwright.ir.conditions import compare
-from loopwright.ir.expr import TRUE, Binary, Buffer, Cast, Expr, Load, Var, is_index
+from loopwright.ir.expr import TRUE, Binary, Buffer, Cast, Expr, Load, Var, find_constant, is_index
 from loopwright.ir.index import Index, constant, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.stmt import Block, For, If, IterKind, Let, PrimFunc, Seq, Stmt, Store, sequence
@@ -17,7 +17,6 @@ from loopwright.ir.visit import (
     is_index_comparison,
     map_children,
     own_expressions,
-    substitute,
     substitute_stmt,
 )
 
@@ -51,12 +50,13 @@ class View:
 def match_description(description: PrimFunc, body: Stmt, entry: Ranges) -> dict[Buffer, View]:
     """For each parameter of `description`, the window in which `body` does just what the description does."""
     inner: set[Var] = set()
+    params = [param for param in description.params if isinstance(param, Buffer)]
     goals = list(_match_statements(_without_blocks(description.body), _without_blocks(body), entry, inner))
     first_error = NoMatchError("its values are computed in another way")
     arrangements = itertools.islice(_match_all(goals), _MOST_ARRANGEMENTS)
     for number, pairs in enumerate(arrangements):
         try:
-            return {param: _find_view(param, pairs, inner) for param in dict.fromkeys(pair[0].buffer for pair in pairs)}
+            return {param: _find_view(param, pairs, inner) for param in params}
         except NoMatchError as error:
             first_error = first_error if number else error
     if unmatched := next((goal for goal in goals if next(_match(*goal), None) is None), None):
@@ -68,7 +68,7 @@ def match_description(description: PrimFunc, body: Stmt, entry: Ranges) -> dict[
 
 def _without_blocks(stmt: Stmt) -> Stmt:
     """The same computation in plain loops and conditions, with no loop of one iteration."""
-    if isinstance(stmt, For) and stmt.extent == 1 and is_index(stmt.start):
+    if isinstance(stmt, For) and find_constant(stmt.extent) == 1 and is_index(stmt.start):
         return _without_blocks(substitute_stmt(stmt.body, {stmt.var: stmt.start}))
     if not isinstance(stmt, Block):
         return map_children(stmt, _without_blocks)
@@ -133,7 +133,7 @@ def _match(wanted: Expr, found: Expr, ranges: Ranges) -> Iterator[list[_Pair]]:
     if isinstance(wanted, Load) and isinstance(found, Load):
         yield [(wanted, found, ranges)]
     elif is_index_comparison(wanted) and is_index_comparison(found):
-        if ranges.simplify_condition(substitute(wanted, {})) == ranges.simplify_condition(found):
+        if ranges.simplify_condition(wanted) == ranges.simplify_condition(found):
             yield []
     elif (index := _as_index(wanted)) is not None and (other := _as_index(found)) is not None:
         if index == other:
@@ -159,6 +159,8 @@ def _as_index(expr: Expr) -> Index | None:
 
 def _find_view(param: Buffer, pairs: Sequence[_Pair], inner: set[Var]) -> View:
     own = [pair for pair in pairs if pair[0].buffer is param]
+    if not own:
+        raise NoMatchError(f"the description uses {param.name} only in subscripts or bounds")
     buffer = own[0][1].buffer
     if other := next((found.buffer for _, found, _ in own if found.buffer is not buffer), None):
         raise NoMatchError(f"the description's {param.name} would stand for both {buffer.name} and {other.name}")
@@ -174,7 +176,7 @@ def _find_view(param: Buffer, pairs: Sequence[_Pair], inner: set[Var]) -> View:
         origin = origins.pop()
         return None if origins or origin.has_data or origin.variables & inner else origin
 
-    moving = [axis for axis, size in enumerate(param.shape) if size != 1]
+    moving = [axis for axis, size in enumerate(param.shape) if find_constant(size) != 1]
     axes = range(len(buffer.shape))
     candidates = [[axis for axis in reversed(axes) if find_origin(axis, each) is not None] for each in moving]
     for chosen in itertools.islice(itertools.product(*candidates), _MOST_ARRANGEMENTS):

@@ -118,8 +118,8 @@ def _check_footprints(desc: PrimFunc, impl: PrimFunc) -> None:
     for param, twin in zip(desc.params, impl.params, strict=True):
         assert isinstance(param, Buffer) and isinstance(twin, Buffer)
         box = bound_accesses(described.of(param), ()) if described.of(param) else None
-        ends = None if box is None else [span and (span.low.constant, span.high.constant + 1) for span in box]
-        if ends != [(0, size) for size in param.shape]:
+        ends = None if box is None else [(span.low.constant, span.high.constant + 1) for span in box if span]
+        if ends != [(0, find_constant(size)) for size in param.shape]:
             cause = f"the description does not use {param.name} from its first element to its last"
             raise IntrinsicError(cause, "give it just the shape that the description uses")
         if implemented.writes(twin) and not described.writes(param):

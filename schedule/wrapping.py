@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from loopwright.ir.analysis.accesses import Accesses
 from loopwright.ir.analysis.hull import relax
-from loopwright.ir.expr import Expr, Var
+from loopwright.ir.expr import Expr, Var, find_constant
 from loopwright.ir.index import Index, of_atom, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.stmt import Block, BlockIter, For, IterKind, Stmt
@@ -39,7 +39,7 @@ def check_inits_survive(accesses: Accesses, stmt: Stmt, loops: Sequence[For]) ->
             continue
         rows = zip(block.iters, block.bindings, strict=True)
         spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
-        if loop := next((loop for loop in loops if loop.var not in spatial and loop.extent != 1), None):
+        if loop := next((loop for loop in loops if loop.var not in spatial and find_constant(loop.extent) != 1), None):
             cause = (
                 f'the reduction of block "{block.name}" may be empty, and loop {loop.var.name} would then skip its init'
             )

@@ -11,7 +11,7 @@ from loopwright.ir.analysis.hull import varies
 from loopwright.ir.analysis.init_site import find_init_site
 from loopwright.ir.analysis.inits import find_overtaken_access
 from loopwright.ir.conditions import as_condition, compare, split_condition
-from loopwright.ir.expr import TRUE, Expr, Var
+from loopwright.ir.expr import TRUE, Expr, Var, find_constant
 from loopwright.ir.index import Index, constant, of_atom, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.rename import fresh_copy, variables_used_inside
@@ -130,7 +130,11 @@ class _Division:
         self.outer_conditions = [c for c in conditions if not free_variables(c) & self.inner and not loads_in(c)]
         self.inner_conditions = [c for c in conditions if c not in self.outer_conditions]
         self.ranges: Ranges = ranges_inside(stage.accesses.entry, around).assuming(conjunction(self.outer_conditions))
-        units = {} if keeps_units else {loop.var: to_index(loop.start) for loop in around if loop.extent == 1}
+        units = (
+            {}
+            if keeps_units
+            else {loop.var: to_index(loop.start) for loop in around if find_constant(loop.extent) == 1}
+        )
         bindings = [to_index(binding).substitute(units) for binding in block.bindings]
         self.axes = [self._divide(it, binding) for it, binding in zip(block.iters, bindings, strict=True)]
 
@@ -143,8 +147,8 @@ class _Division:
         if any(type(atom) is not Var for atom in binding.terms):
             binding = self.ranges.simplify(binding)
         inside = Index({atom: scale for atom, scale in binding.terms.items() if varies(of_atom(atom), self.inner)})
-        if mixed := inside.variables.intersection(self.variables) - self.inner:
-            cause = f"{old.var.name} = {binding} does not separate loop {mixed.pop().name} from the inner loops"
+        if mixed := [var for var in self.variables if var in inside.variables - self.inner]:
+            cause = f"{old.var.name} = {binding} does not separate loop {mixed[0].name} from the inner loops"
             raise StructureError(cause, "split the loops one by one, before fusing any")
         low, extent = self._domain(inside, old)
         start, name = to_index(old.start), old.var.name[:200]
@@ -210,7 +214,7 @@ class _Division:
         first: dict[Var, Expr] = {
             loop.var: loop.stmt.start
             for loop in stage.site.loops
-            if loop.var in pinned or (loop.stmt.extent == 1 and loop.var in self.inner - needed)
+            if loop.var in pinned or (find_constant(loop.stmt.extent) == 1 and loop.var in self.inner - needed)
         }
         conditions = []
         for condition in (*self.inner_conditions, *(compare("==", axis.inner_binding, 0) for axis in reduce)):

@@ -8,8 +8,7 @@ from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.analysis.profile import profile_of
 from loopwright.ir.analysis.reductions import find_reduction, find_stored_values
-from loopwright.ir.dtypes import is_integer
-from loopwright.ir.expr import Binary, Expr, Load
+from loopwright.ir.expr import Binary, Expr, Load, find_constant
 from loopwright.ir.stmt import IterKind, Stmt, Store
 from loopwright.ir.visit import free_variables, loads_in, rewrite_expr, substitute, substitute_index
 from loopwright.schedule.core import ScheduleCore
@@ -57,7 +56,7 @@ def fuse_reduction_epilogue(sch: ScheduleCore, reduction_block: BlockRV | str, e
     if term is not None:
         assert isinstance(value, Binary)
         term = substitute(term, iterators)
-        is_neutral = value.op == "+" and is_integer(value.dtype) and initial == 0
+        is_neutral = value.op == "+" and find_constant(initial) == 0
         initial = term if is_neutral else Binary(value.op, initial, term, value.dtype)
     update = rewrite_expr(update, lambda expr: target if expr == accumulator else expr)
     init, body = (Store(target.buffer, target.indices, each) for each in (initial, update))

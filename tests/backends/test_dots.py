@@ -1,0 +1,94 @@
+"""The shipped dot products: exact on each CPU that this machine can run, and the right instruction on the others."""
+
+import itertools
+import re
+import runpy
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pytest
+
+import loopwright as lw
+from loopwright.backends.target import find_obstacle, parse_target
+from loopwright.schedule.dot_products import SHIPPED
+from support.compiled import fenced
+from support.scheduling import program
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "matmul_int8.py"))["schedule"]
+HOST = parse_target("llvm")
+NAMED = [
+    parse_target(f"llvm -mcpu={cpu}") for cpu in ("x86-64", "haswell", "alderlake", "skx", "cascadelake", "generic")
+]
+#: With no features, the emitter writes its portable arithmetic.
+RUNNABLE = [HOST, attrs.evolve(HOST, features=frozenset(), is_host=False), *(t for t in NAMED if not find_obstacle(t))]
+
+
+def operands(shape, dtype, random):
+    limits = np.iinfo(dtype)
+    yield from (np.full(shape, end, dtype) for end in (limits.min, limits.max))
+    yield random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: f"{target.cpu}-{len(target.features)}")
+@pytest.mark.parametrize("name", ["dot_4x4_u8i8i32", "dot_16x4_u8i8i32", "dot_8x2_i16i16i32"])
+def test_exact_over_the_full_range(name, target):
+    intrinsic, random = lw.TensorIntrin.get(name), np.random.default_rng(0)
+    kernel = lw.build(intrinsic.impl, target)
+    choices = [list(operands([int(n) for n in param.shape], param.dtype, random)) for param in intrinsic.desc.params]
+    for a, b, c in itertools.product(*choices):
+        kernel(fenced(a, at_end=True), fenced(b, at_end=True), result := c.copy())
+        np.testing.assert_array_equal(result, (c + b.astype(np.int64) @ a.astype(np.int64)).astype(np.int32))
+
+
+def test_every_shipped_name_passes_the_check_at_registration():
+    assert [int(lw.TensorIntrin.get(name).desc.params[2].shape[0]) for name in SHIPPED] == [4, 8, 16] * 2 + [16] * 2
+
+
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [
+        ("x86-64", r"pmaddwd.*xmm"),
+        ("haswell", r"vpmaddwd.*ymm"),
+        ("skx", r"vpmaddwd.*zmm"),
+        ("alderlake", r"vpdpbusd.*ymm"),
+        ("cascadelake", r"vpdpbusd.*zmm"),
+        ("cortex-a72", r"smull"),
+        ("neoverse-n1", r"\bsdot"),
+        ("neoverse-v1", r"usdot"),
+    ],
+)
+def test_each_cpu_gets_its_instruction(cpu, instruction):
+    target = parse_target(f"llvm -mcpu={cpu}")
+    EXAMPLE(sch := lw.Schedule(lw.ops.matmul_int8(6, 64, 32)), target)
+    assembly = lw.build(sch, target).source("asm")
+    assert re.search(instruction, assembly)
+    assert "pmaddubsw" not in assembly
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cpu"),
+    [((1, 1, 1), "native"), ((13, 70, 19), "cascadelake"), ((7, 33, 8), "neoverse-n1"), (("m", "n", "k"), "haswell")],
+    ids=str,
+)
+def test_the_example_multiplies_any_size_for_any_vector_width(sizes, cpu):
+    EXAMPLE(sch := lw.Schedule(lw.ops.matmul_int8(*sizes)), parse_target(f"llvm -mcpu={cpu}"))
+    kernel, random = lw.build(sch), np.random.default_rng(0)
+    for m, n, k in [(7, 65, 9), (3, 2, 0)] if "m" in sizes else [sizes]:
+        a, b = random.integers(0, 256, (m, k), np.uint8), random.integers(-128, 128, (k, n), np.int8)
+        np.testing.assert_array_equal(kernel(a, b), a.astype(np.int32) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize(
+    ("element", "is_dot"),
+    [("B[4 * i + {}]", True), ("B[i + {}]", False), ("B[4 * i + {} // 2]", False), ("B[4 * (12 - i) + {}]", False)],
+    ids=["packed", "overlapping", "repeated", "backwards"],
+)
+def test_a_written_out_sum_is_a_dot_product_only_where_it_is_packed(element, is_dot):
+    terms = " + ".join(f'T.Cast("int32", {element.format(k)}) * T.Cast("int32", A[4 * i + {k}])' for k in (2, 0, 3, 1))
+    func = program("A[52]:uint8 B[52]:int8 C[13]", f"for i in T.vectorized(13):\n    C[i] = {terms} + i")
+    random = np.random.default_rng(0)
+    a, b = random.integers(0, 256, 52, np.uint8), random.integers(-128, 128, 52, np.int8)
+    lw.interpret(func, a, b, expected := np.zeros(13, np.int32))
+    np.testing.assert_array_equal(lw.build(func)(fenced(a, at_end=True), fenced(b, at_end=True)), expected)
+    assert ("usdot" in lw.build(func, "llvm -mcpu=neoverse-v1").source("ll")) == is_dot
