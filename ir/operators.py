@@ -206,12 +206,13 @@ def plain(expr: Expr) -> Expr:
         case Var() | Const():
             return expr
         case NormalForm():
-            return expr.tree()
+            # The data inside an index may hold normal forms of its own.
+            return plain(expr.tree())
         case Cast(value=NormalForm() as index):
             # Under a cast the tree is data and wraps. That is harmless only where wrapping commutes with it.
             tree = index.tree()
             commutes = is_integer(expr.dtype) and BITS[expr.dtype] <= BITS[tree.dtype] and _is_polynomial(tree)
-            return Cast(expr.dtype, tree if commutes or not tree.operands else index.tree("int64"))
+            return Cast(expr.dtype, plain(tree if commutes or not tree.operands else index.tree("int64")))
     operands = tuple(map(plain, expr.operands))
     if isinstance(expr, Binary):
         result = binary(expr.op, *operands)

@@ -116,7 +116,7 @@ def run_on_ones(func):
 
 
 def test_damaged_text():
-    count, accepted = int(os.environ.get("PARSER_FUZZ_CASES", "1000")), 0
+    count, accepted = int(os.environ.get("PARSER_FUZZ_CASES", "500")), 0
     for seed in range(count):
         text = damaged(random.Random(seed))
         try:

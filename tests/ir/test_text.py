@@ -234,6 +234,13 @@ def test_index_arithmetic_among_data_stays_exact():
     assert outputs(reprinted(func), np.zeros(4, "int32")) == [i * (2**30 + 1) // 7 for i in range(4)]
 
 
+def test_an_index_that_holds_data_that_holds_an_index():
+    out, i = Buffer("out", (Const(4),), "int32"), Var("i")
+    place = to_index(Load(out, (to_index(i) + 1,))) + 2
+    func = function([out], For(i, Const(1), Store(out, (place,), Const(7))))
+    assert outputs(reprinted(func), np.array([0, 1, 0, 0], "int32")) == [0, 1, 0, 7]
+
+
 @pytest.mark.parametrize(("loop_type", "size_type"), [("int32", "int64"), ("int64", "int32")])
 def test_a_loop_variable_keeps_its_type(loop_type, size_type):
     n, i = Var("n", size_type), Var("i", loop_type)
