@@ -15,14 +15,14 @@ def schedule(sch: lw.Schedule, target: Target) -> None:
     depth, intrinsic = (4, f"dot_{lanes}x4_u8i8i32") if has_byte_dot else (2, f"dot_{lanes}x2_i16i16i32")
     rows, columns = (6, 4 * lanes) if target.vector_registers == 32 else (6, 2 * lanes)
 
-    # An intrinsic needs whole tiles. Where the sizes give none, the padding joins the copies.
+    # An intrinsic needs whole tiles. Where the sizes give none, the inputs are first copied into zeros.
     product = sch.get_block("C")
     sch.pad_einsum(product, [1, columns, depth])
-    pads, unpad = sch.get_producers(product), sch.get_consumers(product)
+    for pad in sch.get_producers(product):
+        sch.decompose_padding(pad, sch.get_loops(pad)[0])
+    unpad = sch.get_consumers(product)
     left, right = sch.cache_read(product, 0, "global"), sch.cache_read(product, 1, "global")
     tile = sch.cache_write(product, 0, "local")
-    for pad in pads:
-        sch.compute_inline(pad)
     for copy in unpad:
         sch.reverse_compute_inline(copy)
 

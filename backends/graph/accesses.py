@@ -129,6 +129,12 @@ class Accesses:
             halves = (self.memory.load(buffer, dtype, first), self.memory.load(buffer, dtype, last))
             positions = [at - low if at - low < width else at - low + 2 * width - span for at in offsets]
             return self.graph.shuffle(halves, positions)
+        for ways in (2, 4):  # Rows that take turns from lane to lane, as in packing for dot products.
+            length = lanes // ways
+            if length > 1 and all(offsets[lane] == offsets[lane % ways] + lane // ways for lane in range(lanes)):
+                rows = [self.memory.load(buffer, dtype, self._run(start, at, length, None)) for at in offsets[:ways]]
+                positions = [lane % ways * length + lane // ways for lane in range(lanes)]
+                return self.graph.shuffle((self.graph.concatenate(rows),), positions)
         absolute = tuple([start.offset + offset for offset in offsets])
         return self.memory.read(buffer, Op.LOAD_STRIDED, dtype, lanes, (start.pointer,), absolute)
 

@@ -93,4 +93,5 @@ def test_refusals():
 
     body = stage("y", "i=4 k=3", "y[vi] = y[vi] + y[(vi + 1) % 4]", kinds="SR", init="y[vi] = 1")
     sch = checked(program("y[4]", body))
-    assert_refused(sch, lambda: sch.blockize(sch.get_loops("y")[0]), DataflowError, "overtake")
+    i, _ = sch.get_loops("y")
+    assert_refused(sch, lambda: sch.blockize(i), DataflowError, "overtake")

@@ -34,7 +34,7 @@ def test_a_declared_region_is_printed_but_not_trusted():
     sch.annotate_buffer_access("C", 0, "read", lambda v: [(v, v + 2)])
     assert "T.reads(B[vi:vi + 2])" in sch.mod.script()
     assert sch.get(sch.get_block("C")).annotations == {"explicit_read_region": [0]}
-    assert sch.trace.as_json()[0][-1][1][1:3] == [0, 0]
+    assert sch.trace.as_json()[0][-2][1][1:3] == [0, 0]
     sch.compute_at("B", sch.get_loops("C")[0])
     assert extents(sch, "B") == [8, 3]
     for ranges, cause in ((lambda v: (v, v), "one range"), (lambda a, b: (a,), "takes 2 indices")):

@@ -42,7 +42,8 @@ def test_partition_refusals():
 @pytest.mark.parametrize("size", [10, "n"])
 def test_merging_a_producer_and_its_consumer(size):
     sch = checked(func := two_stages(size=size, outputs=size))
-    assert sch.get(merged := sch.merge(*first_loops(sch, "B", "C"))).var.name == "i_m"
+    merged = sch.merge(*first_loops(sch, "B", "C"))
+    assert sch.get(merged).var.name == "i_m"
     sch.parallel(merged)
     assert_keeps_result(func, sch)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import loopwright as lw
 from loopwright.ir.layouts import in_original_layouts
-from support import random_layout_steps  # noqa: F401 (it adds to STEPS)
+from support import random_block_steps, random_layout_steps  # noqa: F401 (they add to STEPS)
 from support.compiled import fenced
 from support.random_programs import random_program
 from support.random_steps import STEPS, Chooser, NotApplicable
