@@ -29,13 +29,15 @@ from loopwright.tuning.rules.stage import Axis, Stage, find_stage, find_stages, 
 
 #: The tiles that a search may try, of those that the model ranks.
 _TILES_TO_TRY = 6
+#: Packing an operand pays once this many tiles of rows use it.
+_ROWS_TO_PACK = 8
 #: A window of at most this many terms is unrolled whole.
 _SMALL_WINDOW = 25
 
 
 def tile_contraction(sch: Schedule, block: BlockRV, target: Target) -> None:
     stage = find_stage(sch, block)
-    if stage is None or stage.reduction is None or not points(stage.axes) or not _has_reuse(stage):
+    if stage is None or not stage.is_contraction:
         return
     rankings = [tiles for axis in stage.spatial if axis.extent > 1 and (tiles := rank_tiles(stage, axis, target))]
     rankings.sort(key=lambda tiles: tile_cycles(stage, tiles[0]))
@@ -45,12 +47,6 @@ def tile_contraction(sch: Schedule, block: BlockRV, target: Target) -> None:
     near = [tiles for tiles in rankings if tile_cycles(stage, tiles[0]) < 1.5 * best]
     tiles = near[choose(sch, range(len(near)), 0)][:_TILES_TO_TRY]
     attempt(sch, _Tiling(sch, stage, tiles[choose(sch, range(len(tiles)), 0)], target).apply)
-
-
-def _has_reuse(stage: Stage) -> bool:
-    """Whether the largest operand's elements each serve several instances."""
-    largest = max((each.bytes // size_in_bytes(each.buffer.dtype) for each in stage.inputs), default=0)
-    return 0 < 2 * largest <= points(stage.axes)
 
 
 class _Tiling:
@@ -81,7 +77,9 @@ class _Tiling:
         sch.reorder(*outer, *blocks, *strips, *rows, panels, *terms, *unrolled, lane)
         for operand in self.panelled:
             is_needed = operand.stride(tile.along) > 1
-            is_useful = self.row_tiles >= 8 and self.panels > 1 and operand.bytes > self.target.l1_bytes // 2
+            is_useful = (
+                self.row_tiles >= _ROWS_TO_PACK and self.panels > 1 and operand.bytes > self.target.l1_bytes // 2
+            )
             if is_transposable(stage, operand, tile.along) and (is_needed or choose_flag(sch, is_useful)):
                 attempt(sch, lambda: pack_panels(sch, stage, operand, tile, [*outer, *blocks][-1]))  # noqa: B023
         self._write_back(epilogue, groups if depth else panels)
@@ -103,11 +101,22 @@ class _Tiling:
         count = ceildiv(self.panels, group)
         return balance(points(self.batch) * count, self.target.cores) * self.panels / (count * group)
 
+    def _is_streamed(self) -> bool:
+        """Too few rows to pay for packing: a large operand is then best read in order, a few terms at a time."""
+        is_large = sum(operand.bytes for operand in self.panelled) > self.target.l2_bytes * max(points(self.batch), 1)
+        is_in_order = all(operand.stride(self.tile.along) == 1 for operand in self.panelled)
+        return is_large and is_in_order and self.row_tiles < _ROWS_TO_PACK and len(self.stage.reduce) == 1
+
     def _choose_blocking(self) -> tuple[int, int]:
         """The length of a block of terms along the first reduce axis (0 for all), and the panels in a group."""
         sch, stage, budget = self.sch, self.stage, self.target.l2_bytes // 2
         step = self.tile.width * sum(size_in_bytes(operand.buffer.dtype) for operand in self.panelled)
         first, panel, depth = stage.reduce[0], max(step * points(stage.reduce), 1), 0
+        if self._is_streamed():
+            share = ceildiv(self.panels, self.target.cores if self.is_threaded else 1)
+            sizes = [ceildiv(share, count) for count in (1, 2, 4, 8)]
+            fitting = (size for size in sizes if size * step * self.row_tiles * self.tile.rows <= budget)
+            return choose(sch, (4, 8, 16, 32, 64), 8), choose(sch, sizes, next(fitting, sizes[-1]))
         if panel > budget // 2 and len(stage.reduce) == 1 and not first.is_symbolic:
             sizes = [
                 ceildiv(first.extent, count) for count in {ceildiv(first.extent, size) for size in (256, 512, 1024)}
@@ -199,6 +208,9 @@ class _Tiling:
         if points(self.stage.reduce) <= _SMALL_WINDOW and not any(axis.is_symbolic for axis in self.stage.reduce):
             for loop in terms if choose_flag(sch, points(self.stage.reduce) <= 9) else terms[-1:]:
                 sch.unroll(loop)
+            return
+        if len(terms) == 1 and not last.is_symbolic and extent_of(sch, terms[0]) <= 8:
+            sch.unroll(terms[0])
             return
         factors = [n for n in (1, 2, 4) if n == 1 or (not last.is_symbolic and extent_of(sch, terms[-1]) % n == 0)]
         # A short loop pays for its start and its end, which unrolling makes cheaper.

@@ -41,7 +41,9 @@ def _stream(sch: Schedule, stage: Stage, along: Axis, is_threaded: bool, target:
     loops = plain_loops(sch, stage)
     across, is_transposed = _find_second_axis(stage, along)
     footprint = sum({operand.buffer: operand.bytes for operand in (*stage.inputs, *stage.outputs)}.values())
-    if footprint > target.l3_bytes // 4 and choose_flag(sch, footprint > target.l3_bytes):
+    # A tile that writes part of a cache line past the caches is slower than one that does not.
+    fills_lines = across is None or along.extent * size_in_bytes(stage.dtype) % target.cache_line_bytes == 0
+    if footprint > target.l3_bytes // 4 and choose_flag(sch, footprint > target.l3_bytes and fills_lines):
         sch.annotate(stage.handle, "nontemporal", 1)
     rest = [axis for axis in stage.axes if axis not in (along, across)]
     if across is None:
@@ -102,7 +104,7 @@ def _stream_tiles(
     is_light = stage.cost <= 64
     rows = choose(sch, (1, 2, 4, 8, 16) if is_light else (1, 2, 4), (8 if is_transposed else 4) if is_light else 1)
     width = lanes * choose(sch, (1, 2, 4), max(line // lanes, 1) if is_light else 1)
-    stacked = choose(sch, (1, 2, 4, 8), 1) if is_transposed else 1
+    stacked = choose(sch, (1, 2, 4, 8), max(line // rows, 1)) if is_transposed else 1
     run = choose(sch, (0, 4, 16, 64), 0) if extent_of(sch, along) > 16 * width else 0
     rows_outer, rows_middle, rows_inner = sch.split(across, [None, stacked, rows])
     columns_outer, columns_middle, columns_inner = sch.split(along, [None, run, width] if run else [1, None, width])

@@ -89,7 +89,13 @@ def _fold_columns(sch: Schedule, stage: Stage, along: Axis, is_threaded: bool, t
     best = 4 if points(stage.reduce) <= 32 else min(ceildiv(share, lanes), 256)
     pieces, piece = sch.split(loops[along], [None, lanes * choose(sch, (2, 4, 8, 32, 128, 256), best)])
     outer, folds = [*(loops[axis] for axis in others), pieces], [loops[axis] for axis in stage.reduce]
-    sch.reorder(*outer, *folds, piece)
+    together = choose(sch, (1, 2, 4, 8), 8 if stage.cost <= 12 else 1) if stage.reduce[-1].extent >= 64 else 1
+    if together > 1:  # Several terms for each visit to the results keep more loads in flight.
+        folds[-1], unrolled = sch.split(folds[-1], [None, together])
+        sch.reorder(*outer, *folds, piece, unrolled)
+        sch.unroll(unrolled)
+    else:
+        sch.reorder(*outer, *folds, piece)
     sch.vectorize(piece)
     if is_threaded:
         share_among_threads(sch, outer, target)

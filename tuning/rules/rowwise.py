@@ -43,12 +43,12 @@ def fuse_producers(sch: Schedule, block: BlockRV, target: Target) -> None:
 
 
 def find_producers(sch: Schedule, stage: Stage) -> list[Stage]:
-    """The unscheduled stages that feed `stage`, at any remove, with consumers before their producers."""
+    """The unscheduled stages that feed `stage`, at any remove, consumers first. A contraction ends the chain."""
     found: dict[object, Stage] = {}
     pending = [stage]
     while pending:
         for producer in find_stages(sch, sch.get_producers(pending.pop().handle)):
-            if found.setdefault(producer.block.identity, producer) is producer:
+            if not producer.is_contraction and found.setdefault(producer.block.identity, producer) is producer:
                 pending.append(producer)
     root = sch.state.scope_root(sch.block_sref(stage.handle))
     assert root is not None

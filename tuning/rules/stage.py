@@ -108,6 +108,12 @@ class Stage:
         return find_reduction(self.block) if self.reduce else None
 
     @property
+    def is_contraction(self) -> bool:
+        """Whether it is a reduction in which even the largest operand's elements each serve several instances."""
+        largest = max((each.bytes // size_in_bytes(each.buffer.dtype) for each in self.inputs), default=0)
+        return self.reduction is not None and 0 < 2 * largest <= points(self.axes)
+
+    @property
     def work(self) -> int:
         return points(self.axes) * self.cost
 
