@@ -46,7 +46,11 @@ class FunctionGraph:
 
 def build_graph(program: Program) -> FunctionGraph:
     builder = GraphBuilder(program)
+    for buffer in program.temporaries:
+        builder.accesses.allocations[buffer] = builder.temporaries.allocate(buffer, 1)
     builder.statement(program.body)
+    for buffer in program.temporaries:
+        builder.memory.release(buffer)
     builder.fence()
     transpose_loads(builder.graph, builder.memory.strided_loads.values())
     transpose_stores(builder.graph, builder.graph.root)

@@ -18,6 +18,8 @@ from loopwright.ir.expr import Buffer
 
 #: Whatever has a version: a buffer, or a register's node.
 Storage = Buffer | Node
+#: For each buffer. Every access scans them, so without a bound a long unrolled loop would take quadratic time.
+_REMEMBERED_STORES = 128
 
 
 class _Scope:
@@ -95,11 +97,14 @@ class Memory:
         known = scope.known.get(storage, {})
         operands = (place.pointer, value) if place.mask is None else (place.pointer, value, place.mask)
         node = self.write(storage, op, operands, place.offset, place)
-        scope.known[storage] = {**_apart_from(place, known), place: value}
+        scope.known[storage] = remembered = {**_apart_from(place, known), place: value}
         unread = scope.unread.setdefault(storage, {})
         if place in unread:
             _remove(unread[place])
         unread[place] = node
+        for entries in (remembered, unread):
+            if len(entries) > _REMEMBERED_STORES:
+                del entries[next(iter(entries))]
 
     def write(
         self, storage: Storage, op: Op, operands: tuple[Node, ...], argument: Any, place: Place | None = None

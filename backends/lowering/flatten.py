@@ -5,6 +5,8 @@ An axis whose stride is symbolic stays a subscript of its own, so that later pas
 
 from __future__ import annotations
 
+import itertools
+
 import attrs
 
 from loopwright.backends.lowering.nodes import DIM_ALIGN, NONTEMPORAL, Allocate, FlatBuffer, Program
@@ -39,17 +41,21 @@ def flatten(program: Program) -> Program:
     params = [param for param in program.params if isinstance(param, Buffer)]
     layouts = {param: _parameter_layout(param, param in streamed) for param in params}
 
+    def lay_out(buffer: Buffer, shape: tuple[Expr, ...]) -> Buffer:
+        layouts[buffer] = _compact_layout(buffer, shape, alignments.get(buffer, {}), buffer in streamed)
+        return layouts[buffer].buffer
+
     def visit(old: Stmt) -> Stmt:
         if isinstance(old, Allocate):
-            layout = _compact_layout(old.buffer, old.shape, alignments.get(old.buffer, {}), old.buffer in streamed)
-            layouts[old.buffer] = layout
-            return Allocate(layout.buffer, visit(old.body), layout.buffer.shape)
+            buffer = lay_out(old.buffer, old.shape)
+            return Allocate(buffer, visit(old.body), buffer.shape)
         stmt = rewrite_own_accesses(old, lambda load: layouts[load.buffer].apply(load.indices))
         assert stmt is not None
         return map_children(stmt, visit)
 
     flat = tuple(layouts[param].buffer if isinstance(param, Buffer) else param for param in program.params)
-    return attrs.evolve(program.changed(visit(program.body), notes), params=flat)
+    temporaries = {buffer: buffer.shape for buffer in itertools.starmap(lay_out, program.temporaries.items())}
+    return attrs.evolve(program.changed(visit(program.body), notes), params=flat, temporaries=temporaries)
 
 
 def _parameter_layout(param: Buffer, is_streamed: bool) -> _Layout:

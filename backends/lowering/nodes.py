@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import attrs
 
 from loopwright.ir.expr import Buffer, Const, Expr, Var
@@ -41,9 +43,11 @@ class Program:
     params: tuple[Buffer | Var, ...]
     body: Stmt
     notes: tuple[str, ...] = ()
+    #: Those that last for the whole call and have no `Allocate`, with their shapes.
+    temporaries: Mapping[Buffer, tuple[Expr, ...]] = attrs.field(factory=dict)
 
     def changed(self, body: Stmt, notes: list[str] | None = None) -> Program:
-        return Program(self.func, self.unit, self.params, body, tuple(dict.fromkeys((*self.notes, *(notes or ())))))
+        return attrs.evolve(self, body=body, notes=tuple(dict.fromkeys((*self.notes, *(notes or ())))))
 
 
 @attrs.frozen(eq=False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from loopwright.backends.lowering.add_empty_inits import add_empty_inits
 from loopwright.backends.lowering.check_bounds import check_bounds
 from loopwright.backends.lowering.check_concurrency import check_concurrency
+from loopwright.backends.lowering.detach_temporaries import detach_temporaries
 from loopwright.backends.lowering.flatten import flatten
 from loopwright.backends.lowering.hoist_inits import hoist_inits
 from loopwright.backends.lowering.nodes import Program, VectorUnit
@@ -25,6 +26,7 @@ CPU_PASSES: tuple[Pass, ...] = (
     check_concurrency,
     hoist_inits,
     add_empty_inits,
+    detach_temporaries,
     remove_blocks,
     serialize_threads,
     check_bounds,

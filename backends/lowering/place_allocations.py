@@ -13,7 +13,9 @@ from loopwright.ir.expr import Buffer, Expr, Load, Var
 from loopwright.ir.index import Index, constant, of_atom, to_index
 from loopwright.ir.operators import const
 from loopwright.ir.stmt import Block, For, PrimFunc, Stmt, Store, sequence
-from loopwright.ir.visit import map_children, walk
+from loopwright.ir.visit import free_variables, map_children, walk
+
+_Shapes = dict[Buffer, tuple[Expr, ...]]
 
 
 @attrs.frozen
@@ -27,13 +29,16 @@ class _Placement:
 
 def place_allocations(program: Program) -> Program:
     stmts = list(walk(program.body))
-    buffers = dict.fromkeys(stmt.buffer for stmt in stmts if isinstance(stmt, Allocate))
+    buffers = dict.fromkeys([*program.temporaries, *(stmt.buffer for stmt in stmts if isinstance(stmt, Allocate))])
     if not buffers:
         return program
     loops = {stmt.var for stmt in stmts if isinstance(stmt, For)}
     accesses = collect_accesses(program.func)
     placements = {buffer: _place(program.func, accesses, buffer, loops) for buffer in buffers if accesses.of(buffer)}
-    return program.changed(_Mover(placements).statement(program.body))
+    mover = _Mover(placements, dict(program.temporaries))
+    lasting = [buffer for buffer in program.temporaries if buffer in placements and placements[buffer].loop is None]
+    body, shapes = mover.enclose(lasting, program.body)
+    return attrs.evolve(program, body=body, temporaries=shapes)
 
 
 def _place(func: PrimFunc, accesses: Accesses, buffer: Buffer, loops: set[Var]) -> _Placement:
@@ -42,15 +47,11 @@ def _place(func: PrimFunc, accesses: Accesses, buffer: Buffer, loops: set[Var]) 
     owners = [stmt for stmt in site.path if isinstance(stmt, Block) and buffer in stmt.allocations]
     floor = len(accesses.blocks[owners[0]].site.loops) if owners else 0
     inner = [loop.var for loop in site.loops[floor : home.depth] if loop.var in loops]
-    box = None
+    box, fixed = None, {*accesses.entry.limits, *func.params}
     # The analyses know a shape that uses iterators, and an init that runs on its own, only roughly.
-    if all(to_index(size).variables <= accesses.entry.limits.keys() for size in buffer.shape) and not any(
-        _may_run_alone(use, accesses) for use in uses
-    ):
+    if free_variables(*buffer.shape) <= fixed and not any(_may_run_alone(use, accesses) for use in uses):
         box = bounding_box(uses, home.depth)
-        if any(
-            not (start.variables | extent.variables) <= loops | accesses.entry.limits.keys() for start, extent in box
-        ):
+        if any(var not in loops and var not in fixed for span in box for var in free_variables(*span)):
             box = None
     return _Placement(inner[-1] if inner else None, box, home.needs_zeroing)
 
@@ -62,9 +63,12 @@ def _may_run_alone(use: Access, accesses: Accesses) -> bool:
 
 
 class _Mover:
-    def __init__(self, placements: dict[Buffer, _Placement]) -> None:
+    def __init__(self, placements: dict[Buffer, _Placement], shapes: _Shapes) -> None:
         self._placements = placements
-        self._shapes: dict[Buffer, tuple[Expr, ...]] = {}
+        self._shapes = shapes
+        self._by_loop: dict[Var | None, list[Buffer]] = {}
+        for buffer, placement in placements.items():
+            self._by_loop.setdefault(placement.loop, []).append(buffer)
         self._in_scope: set[Buffer] = set()
 
     def statement(self, old: Stmt) -> Stmt:
@@ -74,19 +78,27 @@ class _Mover:
             self._shapes[stmt.buffer] = stmt.shape
             return self._allocate([stmt.buffer] if placement and placement.loop is None else [], stmt.body)
         if isinstance(stmt, For):
-            here = [buffer for buffer, placement in self._placements.items() if placement.loop is stmt.var]
+            here = self._by_loop.get(stmt.var, [])
             return stmt.with_body(self._allocate([buffer for buffer in here if buffer in self._shapes], stmt.body))
         return map_children(stmt, self.statement)
 
     def _allocate(self, buffers: list[Buffer], body: Stmt) -> Stmt:
+        body, shapes = self.enclose(buffers, body)
+        for buffer, shape in reversed(shapes.items()):
+            body = Allocate(buffer, body, shape)
+        return body
+
+    def enclose(self, buffers: list[Buffer], body: Stmt) -> tuple[Stmt, _Shapes]:
+        """`body` as the scope of `buffers`, after the zeroing that they need, and their new shapes."""
         self._in_scope.update(buffers)
         body = self.statement(body)
         self._in_scope.difference_update(buffers)
-        for buffer in reversed(buffers):
-            placement = self._placements[buffer]
-            shape = self._shapes[buffer] if placement.box is None else tuple(extent for _, extent in placement.box)
-            body = Allocate(buffer, sequence([_zero(buffer, shape), body]) if placement.needs_zeroing else body, shape)
-        return body
+        shapes: _Shapes = {}
+        for buffer in buffers:
+            box = self._placements[buffer].box
+            shapes[buffer] = self._shapes[buffer] if box is None else tuple(extent for _, extent in box)
+        zeroing = [_zero(buffer, shapes[buffer]) for buffer in buffers if self._placements[buffer].needs_zeroing]
+        return sequence([*zeroing, body]), shapes
 
     def _access(self, load: Load) -> Expr:
         if (placement := self._placements.get(load.buffer)) is None:

@@ -18,7 +18,7 @@ from loopwright.ir.stmt import For, ForKind, Stmt, Store
 from loopwright.ir.visit import free_variables, loads_in
 
 #: The instructions that any loop may unroll to.
-LARGEST_UNROLLED_SIZE = 8192
+LARGEST_UNROLLED_SIZE = 4096
 #: What is unrolled in a hot nest without being asked for.
 TINY_EXTENT, TINY_SIZE = 8, 256
 #: What a pragma may unroll to: a loop with none inside it, any loop, and a hot loop of a register tile.

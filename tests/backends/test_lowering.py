@@ -1,5 +1,6 @@
 """What the lowering passes must keep, refuse and achieve."""
 
+import itertools
 import mmap
 
 import numpy as np
@@ -149,6 +150,13 @@ def test_each_lane_has_its_own_copy_of_a_private_buffer():
     assert_matches_interpreter(func)
 
 
+def test_hundreds_of_temporaries():
+    names = ["A", *(f"t{at}" for at in range(400)), "B"]
+    lines = [f"{name} = T.alloc_buffer((1,))" for name in names[1:-1]]
+    lines += [f"{name}[0] = {source}[0] + 1" for source, name in itertools.pairwise(names)]
+    assert_matches_interpreter(program("A: T.Buffer((1,)), B: T.Buffer((1,))", "\n".join(lines)))
+
+
 def test_a_temporary_whose_size_overflows_is_a_kernel_error():
     func = program(
         'n: T.int64, A: T.Buffer((2,), "int64"), B: T.Buffer((1,))',
@@ -197,7 +205,7 @@ def test_bound_and_nested_parallel_loops_run():
 
 
 @pytest.mark.parametrize(
-    ("loop", "reason"), [("T.unroll(100000)", "exceeds 8192 instructions"), ("T.unroll(n)", "is not constant")]
+    ("loop", "reason"), [("T.unroll(100000)", "exceeds 4096 instructions"), ("T.unroll(n)", "is not constant")]
 )
 def test_a_loop_that_cannot_be_unrolled_still_runs(loop, reason):
     func = program('n: T.int32, A: T.Buffer((1,), "int32")', f"for i in {loop}:\n    A[0] = A[0] * 3 + i")
