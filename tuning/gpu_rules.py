@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loopwright.backends.cuda.target import MOST_THREADS, VECTOR_BYTES, WARP_THREADS, GpuTarget
+from loopwright.backends.cuda.target import AXES, MOST_THREADS, VECTOR_BYTES, WARP_THREADS, GpuTarget
 from loopwright.ir.dtypes import size_in_bytes
 from loopwright.ir.stmt import For
 from loopwright.ir.visit import walk
@@ -237,7 +237,7 @@ def bind_the_rest(sch: Schedule, block: BlockRV, target: GpuTarget) -> None:
     """A nest whose instances depend on each other: any loop that is free of that, or else a single thread."""
     loops = sch.get_loops(block)
     top = sch.get(loops[0]) if loops else sch.get(block)
-    if any(isinstance(stmt, For) and stmt.thread for stmt in walk(top)):
+    if any(isinstance(stmt, For) and stmt.thread in AXES for stmt in walk(top)):
         return
 
     def bind_outermost(position: int) -> None:

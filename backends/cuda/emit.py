@@ -78,6 +78,9 @@ class LaunchWriter(FunctionWriter, abc.ABC):
         pointer = name(node.operands[0])
         return self._define(node, f"getelementptr i8, ptr {pointer}, i64 {offset}", ".at") if offset else pointer
 
+    def _alignment(self, node: Node, dtype: str) -> int:
+        return self._alignments.of(node, dtype)
+
     def _stack(self, node: Node) -> None:
         self._entry.append(f"  {name(node)} = alloca [{node.argument} x i8], align {VECTOR_BYTES}")
 
@@ -85,7 +88,7 @@ class LaunchWriter(FunctionWriter, abc.ABC):
         kind, is_masked, before = type_text(node.dtype), len(node.operands) == 2, self._block
         if is_masked:
             self._enter_if(node, node.operands[1])
-        text = f"load {kind}, ptr {self._address(node, node.dtype)}, align {self._alignments.of(node, node.dtype)}"
+        text = f"load {kind}, ptr {self._address(node, node.dtype)}, align {self._alignment(node, node.dtype)}"
         value, inside = self._define(node, text, ".taken" * is_masked), self._block
         if is_masked:
             self._rejoin(node)
@@ -94,7 +97,7 @@ class LaunchWriter(FunctionWriter, abc.ABC):
     def _store(self, node: Node) -> None:
         _, value = node.operands
         pointer = self._address(node, value.dtype)
-        self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {self._alignments.of(node, value.dtype)}")
+        self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {self._alignment(node, value.dtype)}")
 
     def _fail(self, node: Node) -> None:
         self._enter_if(node, node.operands[0])

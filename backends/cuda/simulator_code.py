@@ -94,6 +94,10 @@ class _ThreadWriter(LaunchWriter):
         self._lines.append(f"  switch i8 {outcome}, label %pause [i8 0, label %resumed{node.number}]")
         self._start_block(f"resumed{node.number}")
 
+    def _alignment(self, node: Node, dtype: str) -> int:
+        """The host's arrays may begin anywhere. `_address` checks what the GPU's code assumes, from their start."""
+        return size_in_bytes(dtype)
+
     def _address(self, node: Node, dtype: str) -> str:
         at, base, size = super()._address(node, dtype), node.operands[0], size_in_bytes(dtype)
         while base.op is Op.ADDRESS:

@@ -102,12 +102,12 @@ class _Partial:
 class _Splitter:
     def __init__(self, plan: _Plan, independent: set[Var]) -> None:
         self._plan, self._independent = plan, independent
-        site, inner = plan.site, plan.site.variables[plan.depth :]
+        site = plan.site
         folded = [loop for loop in site.loops[plan.depth :] if loop in plan.carrying or loop not in plan.kept]
         outer = site.outer_ranges(site.variables[: plan.depth])
         # Where the conditions only bound the folded loops from above, there is a term if there is a first one.
         first = {loop.var: loop.start for loop in folded}
-        self._has_terms = [c.substitute(first) for c in site.constraints if varies(c, inner)]
+        self._has_terms = [c.substitute(first) for c in site.constraints]
         self._has_terms += [loop.extent - 1 for loop in folded if not outer.is_nonnegative(loop.extent - 1)]
         self._identities = [component.find_identity() for component in plan.reduction.components]
         self._needs_flag = (
