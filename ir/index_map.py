@@ -12,7 +12,7 @@ import numpy as np
 
 from loopwright.ir import operators
 from loopwright.ir.errors import ArgumentError, ParseError
-from loopwright.ir.expr import Binary, Const, Expr, Load, Var, integer, is_index
+from loopwright.ir.expr import Binary, Call, Const, Expr, Load, Var, integer, is_index
 from loopwright.ir.index import constant, to_index
 from loopwright.ir.index_map_inverse import BoundMap
 from loopwright.ir.index_map_source import Lambda, call_function, read_lambda
@@ -186,9 +186,15 @@ def as_result(value: object) -> Expr:
     if not isinstance(value, Expr | int | float):
         raise ArgumentError(f"an index map gives numbers and expressions, not a {type(value).__name__}")
     try:
-        return operators.plain(operators.as_expr(value, "float64" if isinstance(value, float) else "int32"))
+        expr = operators.plain(operators.as_expr(value, "float64" if isinstance(value, float) else "int32"))
     except ParseError as error:
         raise ArgumentError(error.cause) from None
+    return rewrite_expr(expr, _negation_as_index)
+
+
+def _negation_as_index(node: Expr) -> Expr:
+    is_negation = isinstance(node, Call) and node.op == "neg" and is_index(node.args[0])
+    return operators.binary("-", 0, node.operands[0]) if is_negation else node
 
 
 def _replace(node: Expr, values: Mapping[Var, Expr]) -> Expr:

@@ -10,7 +10,7 @@ from loopwright.ir.analysis.regions import block_reads, block_writes
 from loopwright.ir.analysis.sites import Site
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.expr import ZERO, Buffer, Expr, Load, Var, integer, is_index
-from loopwright.ir.index import Index, to_index
+from loopwright.ir.index import Index, product, to_index
 from loopwright.ir.index_map import IndexMap
 from loopwright.ir.index_map_inverse import Axis, BoundMap
 from loopwright.ir.ranges import Ranges
@@ -21,6 +21,8 @@ from loopwright.schedule.errors import BadArgumentError, UnknownNameError
 from loopwright.schedule.refusals import StructureError
 from loopwright.schedule.stage import Stage
 from loopwright.trace.map_types import BufferChoice, MapLike
+
+MAX_ELEMENTS = 2**48
 
 #: Gives the element that takes the place of one that is loaded or stored.
 Relocation = Callable[[Load], Load]
@@ -96,6 +98,8 @@ def bind_map(stage: Stage, axes: Sequence[Axis], results: Sequence[Index]) -> tu
     bound = BoundMap(axes, results, stage.accesses.entry)
     if bound.shape is None:
         raise BadArgumentError("the map may give a negative or unbounded index", "shift it so that it starts at 0")
+    if (count := product(bound.shape)).is_constant and count.constant > MAX_ELEMENTS:
+        raise BadArgumentError("the map needs too many places: the limit is 2**48", "use smaller factors")
     if stage.state.enable_check and (collision := bound.find_collision()):
         raise BadArgumentError(
             f"the map must give each point a place of its own, but {collision}",

@@ -67,6 +67,15 @@ def test_a_padded_panel_can_be_attached_and_vectorized(attaches_first, columns):
     assert_keeps_result(func, sch)
 
 
+@pytest.mark.parametrize(("move", "moved", "host"), [("compute_at", "B", "C"), ("reverse_compute_at", "C", "B")])
+def test_a_block_with_split_subscripts_moves_one_tile_at_a_time(move, moved, host):
+    sch = checked(func := two_stages(size=22, outputs=22))
+    sch.transform_layout("B", "B", tiles)
+    getattr(sch, move)(moved, sch.split(sch.get_loops(host)[0], [None, 4])[0])
+    assert extents(sch, moved) == [6, 4]
+    assert_keeps_result(func, sch)
+
+
 def test_parameters_convert_through_each_of_their_layouts():
     sch = checked(lw.ops.matmul("m", "n", 3, "int32"))
     sch.transform_layout("C", "B", panels, pad_value=9)
@@ -104,6 +113,8 @@ def test_a_map_may_use_the_programs_sizes():
         (("B", lambda i: i // 2), BadArgumentError, "a place of its own"),
         (("B", lambda i: i % 8, None, True), BadArgumentError, "a place of its own"),
         (("B", lambda i: i - 1), BadArgumentError, "negative"),
+        (("B", lambda i: -i), BadArgumentError, "negative"),
+        (("B", lambda i: i * 2**60), BadArgumentError, "the limit is"),
         (("B", lambda i, j: (j, i)), BadArgumentError, "takes 2 indices, not 1"),
         (("B", lambda i: i * 0.5), BadArgumentError, "not index arithmetic"),
         (("B", lw.IndexMap.parse("lambda i: i * w")), UnknownNameError, "uses w"),

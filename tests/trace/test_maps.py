@@ -67,7 +67,7 @@ def test_hand_written_text_converts_to_json():
 @pytest.mark.parametrize("function", ["lambda i, j: open('made', 'w')", "lambda *i: i", "lambda i, j: [x for x in i]"])
 def test_code_in_a_lambda_is_not_run(function, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(lw.TraceError, match="line 1.*index map is not valid"):
+    with pytest.raises(lw.TraceError, match=r"line 1.*index map is not valid"):
         lw.Trace.from_python(f'sch.transform_layout("C", "C", {function})')
     assert not list(tmp_path.iterdir())
 
