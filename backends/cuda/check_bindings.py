@@ -50,12 +50,14 @@ def check_bindings(program: Program, independent: Container[Var]) -> Program:
             return new
         if stmt.thread not in AXES and not is_bound(stmt, "vthread"):
             raise BuildError(f"loop {stmt.var.name} is bound to {stmt.thread!r}; use vthread or one of {AXES}")
-        if (conflict := find_carried_dependence(program.func, stmt)) is None:
+        if (conflict := find_carried_dependence(program.func, stmt, allow_copies=True)) is None:
             return new
         if is_bound(stmt, "threadIdx"):
-            conflict = find_carried_dependence(program.func, stmt, allow_reduction=True)
+            conflict = find_carried_dependence(program.func, stmt, allow_reduction=True, allow_copies=True)
         if conflict is None:
-            return serialized(new, "its threads would not all fold into the same element of its reduction", notes)
+            return serialized(
+                new, "data selects its reduction's element, or the bounds of a loop inside it vary", notes
+            )
         if conflict.is_proved:
             raise BuildError(f"loop {stmt.var.name} cannot be bound to {stmt.thread}: {conflict}. Make it serial")
         return serialized(new, str(conflict), notes)

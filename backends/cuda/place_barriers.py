@@ -9,19 +9,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import attrs
+
 from loopwright.backends.cuda.crossings import Crossings
 from loopwright.backends.cuda.mapping import ThreadMapping
 from loopwright.backends.cuda.nodes import Barrier, has_barrier, is_bound
-from loopwright.backends.cuda.square_off import find_padded, with_unknown
+from loopwright.backends.cuda.square_off import with_unknown
 from loopwright.backends.cuda.target import THREAD_AXES
 from loopwright.ir.analysis.accesses import Access
-from loopwright.ir.conditions import negate
+from loopwright.ir.analysis.hull import relax
+from loopwright.ir.conditions import compare, negate
 from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import Expr, Var
-from loopwright.ir.index import to_index
+from loopwright.ir.index import of_atom, to_index
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.stmt import For, If, Let, Seq, Stmt, sequence
-from loopwright.ir.visit import free_variables, loads_in, map_children, own_expressions
+from loopwright.ir.visit import conjunction, free_variables, loads_in, map_children, own_expressions
+
+#: A common bound beyond this comes from the limits of a type, and no loop should run to it.
+_MOST_PADDING = 2**24
 
 
 class _Fenced(NamedTuple):
@@ -101,11 +107,12 @@ class _Placer:
         if isinstance(stmt, If) and not loads_in(stmt.condition):
             sides = zip((stmt.condition, negate(stmt.condition)), stmt.children, strict=False)
             return sequence(self._restrict(condition, child) for condition, child in sides)
-        if isinstance(stmt, For) and (padded := find_padded(stmt, ranges, divergent)) is not None:
-            body = padded.body
-            is_padded = isinstance(body, If) and to_index(padded.extent) != to_index(stmt.extent)
-            if to_index(stmt.start) == 0:  # A shift would have made new leaves.
-                return padded.with_body(self._converge(body, ranges, divergent) if is_padded else body)
+        if isinstance(stmt, For) and not loads_in(stmt.start, stmt.extent):
+            var, start, end = of_atom(stmt.var), to_index(stmt.start), to_index(stmt.start) + to_index(stmt.extent)
+            low, high = relax(start, divergent, ranges, upward=False), relax(end, divergent, ranges, upward=True)
+            if low is not None and high is not None and (high - low).constant < _MOST_PADDING:
+                inside = conjunction([compare("<=", start, var), compare("<", var, end)])
+                return attrs.evolve(stmt, start=low, extent=high - low, body=self._restrict(inside, stmt.body))
         raise self._refusal(stmt)
 
     def _restrict(self, condition: Expr, stmt: Stmt) -> Stmt:

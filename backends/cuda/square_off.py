@@ -49,7 +49,7 @@ def _visit(stmt: Stmt, ranges: Ranges, inner: frozenset[Var], notes: list[str]) 
 
 
 def _square(loop: For, ranges: Ranges, inner: Collection[Var], notes: list[str]) -> For:
-    padded = find_padded(loop, ranges, inner)
+    padded = _find_padded(loop, ranges, inner)
     if padded is None:
         return serialized(loop, "its extent has no bound that is known at the launch", notes)
     if is_bound(loop, "vthread") and to_index(padded.extent).terms:
@@ -57,7 +57,7 @@ def _square(loop: For, ranges: Ranges, inner: Collection[Var], notes: list[str])
     return padded
 
 
-def find_padded(loop: For, ranges: Ranges, free: Collection[Var]) -> For | None:
+def _find_padded(loop: For, ranges: Ranges, free: Collection[Var]) -> For | None:
     """The same iterations in a loop from 0 whose extent uses no `free` variable."""
     start, extent = to_index(loop.start), to_index(loop.extent)
     if start.has_data or extent.has_data or (bound := relax(extent, free, ranges, upward=True)) is None:

@@ -111,7 +111,7 @@ def find_conflict(first: Access, second: Access, order: exact.Order) -> Conflict
 
 def are_commuting_updates(uses: Iterable[Access]) -> bool:
     """Whether `uses` of one buffer are all the accumulating accesses of one reduction."""
-    blocks = {None if use.in_init else use.block for use in uses}
+    blocks = {None if use.in_init or use.site.path[-1] is use.block else use.block for use in uses}
     block = blocks.pop()
     return not blocks and block is not None and find_reduction(block) is not None
 
@@ -133,6 +133,12 @@ def is_reduction_with_init_first(uses: Sequence[Access], depth: int) -> bool:
     return set(moving) <= find_separating_loops(updates, depth, len(site.loops))
 
 
+def _is_folded_by(uses: Sequence[Access], loop: For, depth: int) -> bool:
+    """Whether all iterations of `loop` add their terms to the same accumulators, unlike those of a histogram."""
+    is_steady = not any(varies(index, {loop.var}) for use in uses for index in use.indices)
+    return is_steady and is_reduction_with_init_first(uses, depth)
+
+
 def _is_private(func: PrimFunc, buffer: Buffer, depth: int) -> bool | None:
     """Whether `buffer` lives within one iteration of `depth` loops. None means undecided."""
     if buffer in func.params:
@@ -151,11 +157,14 @@ def _is_allocated_under(buffer: Buffer, use: Access, loop: For) -> bool:
     return any(buffer in getattr(stmt, "allocations", ()) for stmt in path[path.index(loop) :])
 
 
-def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool = False) -> Conflict | None:
+def find_carried_dependence(
+    func: PrimFunc, loop: For, *, allow_reduction: bool = False, allow_copies: bool = False
+) -> Conflict | None:
     """A reason why the iterations of `loop` cannot run at once. The first conflict that is proved, if any is.
 
     A temporary whose home is at or inside the loop carries nothing. With `allow_reduction`, neither does the
-    accumulator of a reduction that allows any order, if nothing else under the loop touches it.
+    accumulator of a reduction that allows any order, if nothing else under the loop touches it. With `allow_copies`, a
+    shared buffer is like any other temporary: the caller gives each thread a copy where they would differ.
     """
     accesses = collect_accesses(func)
     depth = len(loops := accesses.loop_site(loop).loops) - 1
@@ -165,10 +174,10 @@ def find_carried_dependence(func: PrimFunc, loop: For, *, allow_reduction: bool 
     for buffer, uses in _written_groups(accesses, loop):
         if loop.var in find_separating_loops(uses, depth, depth + 1) or _is_allocated_under(buffer, uses[0], loop):
             continue
-        if allow_reduction and is_reduction_with_init_first(uses, depth):
+        if allow_reduction and _is_folded_by(uses, loop, depth):
             continue
         is_private = _is_private(func, buffer, depth + 1)
-        if is_private and not _is_shared_unequally(accesses, buffer, uses, loop):
+        if is_private and (allow_copies or not _is_shared_unequally(accesses, buffer, uses, loop)):
             continue
         if is_private is False and (obvious := _find_obvious_conflict(uses, depth)):
             return obvious

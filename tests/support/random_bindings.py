@@ -7,6 +7,7 @@ import numpy as np
 
 import loopwright as lw
 from loopwright.backends.cuda.target import GpuTarget
+from loopwright.ir.layouts import in_original_layouts
 from loopwright.ir.stmt import For, IterKind, statements
 from loopwright.ir.visit import free_variables, walk
 from loopwright.tuning.decisions import drawn, run_space
@@ -99,9 +100,10 @@ class GpuCase(Case):
             self._attempting = "the search space"
             self.sch = run_space(self.func, default_space(SIMULATOR), drawn, seed=rng.randrange(1, 1000))
             return
+        self.sch = lw.Schedule(self.func, seed=rng.randrange(1, 1000))  # The CPU's cases verify the state.
         sizes = {"threadIdx.x": rng.choice([2, 3, 4, 8, 20]), "threadIdx.y": rng.choice([2, 3]), "vthread.x": 2}
         for _ in range(rng.randint(2, 10)):
-            step = rng.choice(_BINDINGS if rng.random() < 0.7 else STEPS)
+            step = rng.choice(_BINDINGS if rng.random() < 0.75 else STEPS)
             self._attempting = step.__name__
             try:
                 step(self.sch, Chooser(self.sch, rng), *[sizes] * (step in _BINDINGS))
@@ -118,8 +120,9 @@ class GpuCase(Case):
                 bind_the_rest(sch, block, SIMULATOR)
             kernel = lw.build(sch, "cuda-sim")
             kernel.source("ptx")
+            call = in_original_layouts(kernel, self.func, sch.mod["main"])
             for given, expected in zip(self.inputs, self.expected, strict=True):
-                for param, got, want in zip(self.func.params, results_of(kernel, given), expected, strict=True):
+                for param, got, want in zip(self.func.params, results_of(call, given), expected, strict=True):
                     if not np.array_equal(got, want):
                         return f"simulated, a wrong result\nin {param.name}, for shapes {[a.shape for a in given]}"
         except lw.LoopwrightError as error:

@@ -1,0 +1,84 @@
+"""The GPU's search space gives schedules that the simulator confirms, in the shapes that are known to be fast."""
+
+import numpy as np
+import pytest
+
+import loopwright as lw
+from loopwright.backends.cuda.target import GpuTarget
+from loopwright.tuning.decisions import drawn, run_space
+from loopwright.tuning.space import default_space
+from support.gpu import assemble, needs_ptxas
+from support.kernels import numbers, program
+
+SMALL = {
+    "matmul": lambda: lw.ops.matmul(32, 64, 16),
+    "ragged matmul": lambda: lw.ops.matmul(19, 37, 23),
+    "int8 matmul": lambda: lw.ops.matmul_int8(16, 16, 32),
+    "dense_relu": lambda: lw.ops.dense_relu(16, 24, 20),
+    "batch_matmul": lambda: lw.ops.batch_matmul(3, 16, 16, 8),
+    "gemv": lambda: lw.ops.gemv(40, 300),
+    "conv2d": lambda: lw.ops.conv2d(1, 6, 14, 8, 8),
+    "depthwise": lambda: lw.ops.depthwise(1, 6, 7, 8),
+    "softmax": lambda: lw.ops.softmax(5, 200),
+    "layernorm": lambda: lw.ops.layernorm(5, 70),
+    "norm": lambda: lw.ops.norm(1, 300, 128),
+    "blur": lambda: lw.ops.blur(9, 40),
+    "transpose_add": lambda: lw.ops.transpose_add(37, 70),
+    "column sums": lambda: lw.ops.einsum("ij->j", (2000, 33)),
+}
+
+
+@pytest.mark.parametrize("make", SMALL.values(), ids=SMALL)
+def test_the_automatic_schedule_is_right(make):
+    lw.verify(lw.auto_schedule(make(), target="cuda"), target="cuda-sim")
+
+
+@pytest.mark.parametrize("name", ["ragged matmul", "softmax"])
+def test_random_candidates_are_right(name):
+    for seed in range(2):
+        lw.verify(run_space(SMALL[name](), default_space(GpuTarget()), drawn, seed), target="cuda-sim")
+
+
+def test_sizes_may_be_symbolic():
+    x, w = numbers((70, 21)), numbers((21, 9), seed=1)
+    matmul = lw.build(lw.auto_schedule(lw.ops.matmul("m", "n", "k"), target="cuda"), "cuda-sim")
+    np.testing.assert_array_equal(matmul(x, w), x @ w)
+    assert "shared" in {temporary.where for temporary in matmul.temporaries}
+    softmax = lw.build(lw.auto_schedule(lw.ops.softmax("m", "n"), target="cuda"), "cuda-sim")
+    np.testing.assert_allclose(softmax(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)  # A few roundings.
+
+
+def test_a_scan_binds_the_axis_that_is_free():
+    body = """for i0, j0 in T.grid(5, 40):
+    with T.sblock("X"):
+        i, j = T.axis.remap("SS", [i0, j0])
+        X[i + 1, j] = X[i, j] + X[i + 1, j]"""
+    sch, x = lw.auto_schedule(program(["X: (6, 40), 'int32'"], body, ""), target="cuda"), numbers((6, 40), "int32")
+    expected = x.cumsum(0)
+    lw.build(sch, "cuda-sim")(x)
+    np.testing.assert_array_equal(x, expected)
+    assert "threadIdx.x" in sch.mod.script()
+
+
+@needs_ptxas
+def test_a_large_matmul_keeps_its_tile_in_registers_and_loads_only_vectors(tmp_path):
+    kernel = lw.build(lw.auto_schedule(lw.ops.matmul(4096, 4096, 4096), target="cuda"), "cuda")
+    ptx = kernel.source("ptx")
+    assert [temporary.bytes for temporary in kernel.temporaries if temporary.where == "local"] == [8 * 8 * 4]
+    assert "ld.shared.b" not in ptx and "ld.global.nc.b" not in ptx and "st.global.v4" in ptx
+    assert "0 bytes stack frame, 0 bytes spill stores" in assemble(kernel, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "func", [lw.ops.softmax(1024, 1024), lw.ops.layernorm(2048, 768)], ids=["softmax", "layernorm"]
+)
+def test_a_row_chain_is_one_launch_without_device_temporaries(func):
+    kernel = lw.build(lw.auto_schedule(func, target="cuda"), "cuda")
+    assert kernel.source("ptx").count(".entry") == 1
+    assert {temporary.where for temporary in kernel.temporaries} == {"shared", "local"}
+
+
+def test_tune_runs_on_the_simulator():
+    result = lw.tune(lw.ops.gemv(8, 256), target="cuda-sim", trials=3, seed=0)
+    lw.verify(result.schedule, target="cuda-sim")
+    assert "threadIdx.x" in result.schedule.mod.script()
