@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,14 +18,17 @@ from loopwright.backends.runtime.loaded import Loaded
 from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Signature
 from loopwright.backends.target import host_target
-from loopwright.ir.errors import ArgumentError
-from loopwright.ir.expr import Buffer, Const, Var, integer
+from loopwright.ir.errors import ArgumentError, TraceError
+from loopwright.ir.expr import Buffer, Const, Var, find_constant, integer
+from loopwright.ir.specialize import fix
 from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.ir.strides import compact_strides
 from loopwright.jit_arguments import Call, Layout, fixed_variables, number_as_array
 
 if TYPE_CHECKING:
     from loopwright.schedule.schedule import Schedule
     from loopwright.tuning.nests import Nest
+    from loopwright.tuning.trials import Trial
 
 #: Stands in for an input that is the output itself, which the kernel reads through the output's address.
 _UNUSED = np.zeros((), "bool")
@@ -32,8 +37,8 @@ _UNUSED = np.zeros((), "bool")
 class JitFunction:
     """What `jit` returns. It is called like a `Kernel`, and its inputs broadcast as in NumPy."""
 
-    def __init__(self, func: PrimFunc) -> None:
-        self.func = func
+    def __init__(self, func: PrimFunc, database: str | None = None) -> None:
+        self.func, self._database = func, database
         self._signature = attrs.evolve(Signature.of(func), is_specialized=True)
         self._fixed = fixed_variables(self._signature)
         self._variants: dict[Layout, Loaded] = {}
@@ -59,13 +64,14 @@ class JitFunction:
 
     def schedule(self, /, *arguments: Any, **named: Any) -> Schedule:
         """The schedule that a call with these arguments runs, of the program as restated for their memory."""
-        return self._schedule(self._prepare(arguments, named).layout)
+        layout = self._prepare(arguments, named).layout
+        return self._schedule(layout, self._find_tuned(layout))
 
     def __repr__(self) -> str:
         return f"<jit {self._signature} with {len(self._variants)} kernel{'s' * (len(self._variants) != 1)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.func.script(), self.func.name)
+        return _restore, (self.func.script(), self.func.name, self._database)
 
     @functools.cached_property
     def _nest(self) -> Nest | None:
@@ -97,23 +103,46 @@ class JitFunction:
         return call.finish()
 
     def _load(self, layout: Layout) -> Loaded:
-        target = host_target()
+        target, tuned = host_target(), self._find_tuned(layout)
 
         def make() -> bytes:
-            (func,) = self._schedule(layout).mod.functions.values()
+            (func,) = self._schedule(layout, tuned).mod.functions.values()
             # Fixed scalars keep their places, unused, so that the slots are the original parameters.
             scheduled = iter(func.params)
             params = [Var(p.name, p.dtype) if p in self._fixed else next(scheduled) for p in self.func.params]
             return compile_function(attrs.evolve(func, params=tuple(params)), target).to_bytes()
 
         key = (cache.compiler_version(), repr(target), *sorted(target.features), self.func.script(), repr(layout))
-        return Loaded(Binary.from_bytes(cache.fetch(key, make)), self._exact_signature(layout))
+        data = cache.fetch((*key, tuned.trace) if tuned else key, make)
+        return Loaded(Binary.from_bytes(data), self._exact_signature(layout))
 
-    def _schedule(self, layout: Layout) -> Schedule:
+    def _constants(self, layout: Layout) -> dict[Var, Const]:
+        return {var: Const(size, _widened(var, size)) for var, size in zip(self._fixed, layout.sizes, strict=True)}
+
+    def _find_tuned(self, layout: Layout) -> Trial | None:
+        """A search timed its candidates on whole, compact arrays, so its winner serves only those."""
+        if self._database is None or layout.aliases:
+            return None
+        from loopwright.tuning.lookup import find_tuned
+
+        constants = self._constants(layout)
+        shapes = [tuple(map(find_constant, param.shape)) for param in fix(self.func, constants, {}).params]
+        arrays = [(shape, steps) for shape, steps in zip(layout.shapes, layout.strides, strict=True) if steps]
+        is_whole = [shape for shape, _ in arrays] == [shape for shape in shapes if shape]
+        is_compact = is_whole and all(
+            n == 1 or a == b
+            for shape, steps in arrays
+            for n, a, b in zip(shape, steps, compact_strides(shape), strict=True)
+        )
+        return find_tuned(self._database, self.func, constants) if is_compact else None
+
+    def _schedule(self, layout: Layout, tuned: Trial | None) -> Schedule:
         from loopwright.tuning.strided import schedule_for_layout
 
-        params = self.func.params
-        constants = {var: Const(size, _widened(var, size)) for var, size in zip(self._fixed, layout.sizes, strict=True)}
+        params, constants = self.func.params, self._constants(layout)
+        if tuned is not None:
+            with contextlib.suppress(TraceError):  # A trace for symbolic sizes may not fit fixed ones.
+                return tuned.replay(fix(self.func, constants, {}), adapt=True)
         steps = {p: s for p, s in zip(params, layout.strides, strict=True) if isinstance(p, Buffer)}
         buffers = dict(zip(map(params.index, steps), steps, strict=True))
         aliases = {buffers[source]: buffers[output] for source, output in layout.aliases}
@@ -136,10 +165,11 @@ class JitFunction:
         return Signature(self.func, tuple(params), (), outputs, frozenset(), pinned)
 
 
-def jit(func: PrimFunc | IRModule) -> JitFunction:
+def jit(func: PrimFunc | IRModule, database: str | os.PathLike[str] | None = None) -> JitFunction:
     """A callable that specializes `func` on its arguments' shapes and strides, schedules it, builds it and caches it.
 
-    Views need no copy, and inputs broadcast as in NumPy. Use it as a decorator above `@T.prim_func`, too.
+    Views need no copy, and inputs broadcast as in NumPy. Use it as a decorator above `@T.prim_func`, too. The schedule is
+    the best that `tune` left in `database` for these sizes on this machine, and otherwise an automatic one.
     """
     if isinstance(func, IRModule):
         func = next(iter(func.functions.values())) if len(func) == 1 else func["main"]
@@ -147,7 +177,9 @@ def jit(func: PrimFunc | IRModule) -> JitFunction:
         hint = "; a schedule is compiled with lw.build" if hasattr(func, "mod") else ""
         hint = "; put @T.prim_func under @lw.jit" if callable(func) else hint
         raise ArgumentError(f"jit takes a program, such as lw.parse gives, but got {type(func).__name__}{hint}")
-    return JitFunction(func)
+    if not isinstance(database, str | os.PathLike | None):
+        raise ArgumentError(f"a database is given by its path, not by {type(database).__name__}")
+    return JitFunction(func, None if database is None else os.path.abspath(database))
 
 
 def _widened(var: Var, size: int) -> str:
@@ -155,9 +187,9 @@ def _widened(var: Var, size: int) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _restore(script: str, name: str) -> JitFunction:
+def _restore(script: str, name: str, database: str | None) -> JitFunction:
     from loopwright.ir.text.parser import parse
 
     func = parse(script)
     assert isinstance(func, PrimFunc)
-    return JitFunction(attrs.evolve(func, name=name))
+    return JitFunction(attrs.evolve(func, name=name), database)

@@ -11,6 +11,7 @@ from loopwright.ir.stmt import IRModule, PrimFunc
 if TYPE_CHECKING:
     from loopwright.tuning import Candidate, Progress, Runner, Store, Strategy, TuningResult
     from loopwright.tuning.decisions import Space
+    from loopwright.tuning.space import Rule
 
 
 def tune(
@@ -24,6 +25,7 @@ def tune(
     sizes: Mapping[str, int] | None = None,
     arguments: Sequence[Any] | None = None,
     space: Space | None = None,
+    rules: Sequence[Rule] | None = None,
     strategy: str | Strategy = "evolutionary",
     runner: str | Runner | Callable[[Candidate], float] = "local",
     resume: bool = True,
@@ -36,9 +38,9 @@ def tune(
     minute. Ctrl-C returns the best so far. A `database` file keeps every trial under the run's `label`, and a later
     call goes on from there unless `resume` is false. Symbolic sizes need `sizes` by name, or `arguments` to run on.
 
-    `space` is a function that schedules its argument with sampling instructions. `strategy` is "evolutionary",
-    "random" or "exhaustive". `runner` is "local", "ray", or a function from a candidate to its seconds. Both may also
-    be objects: see `loopwright.tuning`. `progress` is called after each trial.
+    `space` is a function that schedules its argument with sampling instructions, and `rules` extend the default
+    one. `strategy` is "evolutionary", "random" or "exhaustive". `runner` is "local", "ray", or a function from a
+    candidate to its seconds. Both may also be objects: see `loopwright.tuning`. `progress` is called after each trial.
     """
     from loopwright.tuning.settings import check_budget
     from loopwright.tuning.tuner import Tuner
@@ -48,6 +50,7 @@ def tune(
         func,
         target=target,
         space=space,
+        rules=rules,
         strategy=strategy,
         runner=runner,
         database=database,

@@ -235,4 +235,4 @@ def _freeze(value: Any) -> Hashable | None:
     if isinstance(value, RandomVariable):
         # The remembered step's instruction holds the handle, so its identity is never reused.
         return None if isinstance(value, Arithmetic) else ("handle", id(value))
-    return (type(value), value) if value is None or isinstance(value, int | float | str) else None
+    return (type(value).__name__, value) if value is None or isinstance(value, int | float | str) else None

@@ -17,7 +17,7 @@ from loopwright.tuning.errors import TuningError
 from loopwright.tuning.runner import check_positive
 from loopwright.tuning.task import Machine, Task, this_machine
 from loopwright.tuning.trials import Candidate, Measurement
-from loopwright.tuning.worker import Reply, Worker
+from loopwright.tuning.worker import Nursery, Reply, Worker
 
 #: One process proposes the candidates, and cannot feed more builders than this.
 _MAX_BUILDERS = 8
@@ -35,6 +35,7 @@ class LocalRunner:
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._builder_count = min(available_cores(), _MAX_BUILDERS)
         self.batch_size = max(8, 2 * self._builder_count)
+        self._nursery: Nursery | None = None
         self._builders: list[Worker] = []
         self._timer: Worker | None = None
         self._is_preparing = False
@@ -47,7 +48,7 @@ class LocalRunner:
         machine = this_machine(task.target)
         self._task, self._built, self._usual = task, {}, {}
         self._start_timer()
-        self._builders = [Worker() for _ in range(self._builder_count)]
+        self._builders = [self._start_worker() for _ in range(self._builder_count)]
         return machine
 
     def measure(self, candidates: Iterable[Candidate], deadline: float) -> Iterator[tuple[Candidate, Measurement]]:
@@ -68,14 +69,15 @@ class LocalRunner:
         return self.compare_texts([candidate.text for candidate in candidates], deadline)
 
     def close(self) -> None:
-        for worker in [*self._builders, *filter(None, [self._timer])]:
-            worker.stop()
-        self._builders, self._timer, self._building = [], None, {}
+        for process in filter(None, [*self._builders, self._timer, self._nursery]):
+            process.stop()
+        self._builders, self._timer, self._nursery, self._building = [], None, None, {}
 
     @property
     def process_ids(self) -> list[int]:
-        """Those of the timer and then of the builders."""
-        return [worker.process.pid for worker in [*filter(None, [self._timer]), *self._builders]]
+        """Those of the timer and then of the builders, as far as they have started."""
+        workers = [*filter(None, [self._timer]), *self._builders]
+        return [worker.process_id for worker in workers if worker.is_alive and worker.process_id]
 
     # The same on program texts, which is how a remote machine gets its candidates.
 
@@ -86,8 +88,8 @@ class LocalRunner:
 
     def build(self, texts: Iterable[str], deadline: float) -> None:
         """Compile on all cores, while `texts` are still being made. No builder is at work when this returns."""
-        for text in list(self._built)[:-_KEPT_BUILDS]:
-            del self._built[text]
+        for old in list(self._built)[:-_KEPT_BUILDS]:
+            del self._built[old]
         source, waiting = iter(texts), collections.deque[str]()
         try:
             while time.monotonic() < deadline:
@@ -116,6 +118,8 @@ class LocalRunner:
                 return None
             timer.stop()
             return Measurement("timeout", message=f"it was still running after {limit:.1f} s")
+        if reply.outcome in ("raised", "died"):
+            timer.stop()  # Its memory, or its device, may be in any state.
         if reply.outcome != "done":
             return _failure(reply)
         measurement: Measurement = reply.value
@@ -131,7 +135,7 @@ class LocalRunner:
         while waiting and len(self._building) < self._builder_count:
             worker = next((each for each in self._builders if each not in self._building), None)
             if worker is None:
-                self._builders.append(Worker())
+                self._builders.append(self._start_worker())
             elif not worker.is_alive:
                 self._dismiss(worker)
             else:
@@ -141,15 +145,15 @@ class LocalRunner:
     def _collect(self, deadline: float) -> None:
         """Take the builds that are done or overdue, after waiting for the first until the deadline."""
         limit = self._limit("build")
-        starts = {worker: worker.started or 0 for worker in self._building}
-        if starts:
-            wait([worker.connection for worker in starts], _left(min(deadline, min(starts.values()) + limit)))
-        for worker, start in starts.items():
+        if busy := list(self._building):
+            wait([worker.connection for worker in busy], _left(min(deadline, *(each.due(limit) for each in busy))))
+        for worker in busy:
+            start = worker.started or 0
             if (reply := worker.receive(0)) is not None:
                 self._built[self._building.pop(worker)] = reply.value if reply.outcome == "done" else _failure(reply)
                 if reply.outcome == "done":
-                    self._usual.setdefault("build", min(time.monotonic() - start, _FIRST_TIMEOUT) / 4)
-            elif time.monotonic() >= start + limit:
+                    self._usual.setdefault("build", time.monotonic() - start)
+            elif time.monotonic() >= worker.due(limit):
                 message = f"it was still compiling after {limit:.1f} s"
                 self._built[self._building[worker]] = Measurement("timeout", message=message)
                 self._dismiss(worker)
@@ -159,10 +163,17 @@ class LocalRunner:
         self._builders.remove(builder)
         self._building.pop(builder, None)
 
+    def _start_worker(self) -> Worker:
+        if self._nursery is not None and not self._nursery.is_alive:
+            self._nursery.stop()
+            self._nursery = None
+        self._nursery = self._nursery or Nursery()
+        return self._nursery.start_worker()
+
     def _start_timer(self) -> Worker:
         if self._timer is not None:
             self._timer.stop()
-        task, self._timer, self._is_preparing = self._task, Worker(), True
+        task, self._timer, self._is_preparing = self._task, self._start_worker(), True
         self._timer.send("prepare", task.func.script(), dict(task.sizes), task.arguments)
         return self._timer
 
@@ -174,7 +185,7 @@ class LocalRunner:
                 timer, attempts = self._start_timer(), attempts - 1
             if timer.started is None:
                 return timer
-            overdue = math.inf if self._is_preparing else timer.started + self._limit("time")
+            overdue = math.inf if self._is_preparing else timer.due(self._limit("time"))
             if (reply := timer.receive(min(deadline, overdue))) is None:
                 if overdue > deadline:
                     return None

@@ -31,6 +31,13 @@ class Nest:
     def is_elementwise(self) -> bool:
         return all(iterator.kind is IterKind.SPATIAL for iterator in self.block.iters)
 
+    @property
+    def is_contraction(self) -> bool:
+        """Whether it is a reduction that uses every element many times, as a matmul does, and so needs tiles."""
+        spatial = {iterator.var for iterator in self.block.iters if iterator.kind is IterKind.SPATIAL}
+        inputs = [set(axes) for buffer, axes in self.subscripts.items() if buffer not in self.outputs]
+        return not self.is_elementwise and len(inputs) > 1 and not any(spatial <= axes for axes in inputs)
+
     def can_update_in_place(self, source: Buffer, output: Buffer) -> bool:
         """Whether the two may be one array: each instance reads its own element, and then stores once."""
         is_one_store = self.is_elementwise and isinstance(self.block.body, Store) and source not in self.outputs

@@ -155,15 +155,17 @@ class RayRunner:
 
     def _start_actor(self, node: str) -> Any:
         place = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-        resources = next((each["Resources"] for each in self._ray.nodes() if each["NodeID"] == node), {})
+        resources: dict[str, float] = next(
+            (each["Resources"] for each in self._ray.nodes() if each["NodeID"] == node), {}
+        )
         # It takes all of the node's CPUs, so that Ray runs nothing else there.
         gpus = min(resources.get("GPU", 0), 1) if self._task[1] == "cuda" else 0
         options = {"num_cpus": resources.get("CPU", 1), "num_gpus": gpus, "scheduling_strategy": place}
         return self._ray.remote(_Station).options(**options).remote(*self._task, self._timeout)
 
     def _identify(self, host: _Host, deadline: float) -> Machine:
-        machine: Machine
-        machine, host.process_id = self._ray.get(host.actor.identify.remote(), timeout=_timeout(deadline))
+        answer: tuple[Machine, int] = self._ray.get(host.actor.identify.remote(), timeout=_timeout(deadline))
+        machine, host.process_id = answer
         return machine
 
     def _fetch(self, reference: Any, deadline: float) -> Any:

@@ -23,7 +23,9 @@ STRATEGIES: dict[str, Callable[[], Strategy]] = {
 }
 
 
-def check_options(space: object, strategy: object, label: object, progress: object) -> None:
+def check_options(space: object, rules: object, strategy: object, label: object, progress: object) -> None:
+    if space is not None and rules is not None:
+        raise ArgumentError("give a space or rules, not both: rules extend the default space")
     for name, value in (("space", space), ("progress", progress)):
         if value is not None and not callable(value):
             raise ArgumentError(f"{name} must be a function, but is {type(value).__name__}")

@@ -55,7 +55,7 @@ def schedule_for_layout(
     target: Target,
 ) -> Schedule:
     """A schedule of `func` for these sizes and strides. Its program takes the same addresses and the other scalars."""
-    view = None if nest is None else find_view(func, nest, constants, layouts, aliases)
+    view = None if nest is None or nest.is_contraction else find_view(func, nest, constants, layouts, aliases)
     if view is not None:
         with contextlib.suppress(ScheduleError):
             return _Scheduler(view, target).run()

@@ -64,7 +64,7 @@ class Workload:
         func, known = task.func, task.known_sizes
         shapes = [[find_value(extent, known) or 0 for extent in param.shape] for param in func.params]
         name = f"{func.name}({', '.join('x'.join(map(str, shape)) or 'scalar' for shape in shapes)})"
-        text = attrs.evolve(func, name="main", attributes={}).script()
+        text = attrs.evolve(func, name="main").script()
         extents = tuple(extent for shape in shapes for extent in shape)
         return cls(text, tuple(sorted(task.sizes.items())), task.target, machine, name, extents)
 

@@ -39,7 +39,7 @@ class Candidate:
     @functools.cached_property
     def text(self) -> str:
         """The scheduled program, which is all that a worker needs."""
-        return self.func.script()
+        return attrs.evolve(self.func, name="main").script()
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -57,7 +57,7 @@ class Measurement:
 
 @attrs.frozen(eq=False)
 class Trial:
-    """A measured candidate, as a database keeps it. `trace` is JSON text. `elapsed` counts from the start of its run."""
+    """A measured candidate, as a database keeps it. `trace` is JSON text. `elapsed` counts from its run's start."""
 
     fingerprint: str
     trace: str = attrs.field(repr=False)

@@ -1,4 +1,4 @@
-"""`Tuner`: joins a space, a strategy, a runner and a database. `run` drives it, or the caller does with ask and tell."""
+"""`Tuner` joins a space, a strategy, a runner and a database. `run` drives it, or the caller asks and tells."""
 
 from __future__ import annotations
 
@@ -23,24 +23,27 @@ from loopwright.tuning.database import Database, Store
 from loopwright.tuning.decisions import Policy, Space, following, likeliest
 from loopwright.tuning.errors import TuningError, TuningWarning
 from loopwright.tuning.mutation import departures
-from loopwright.tuning.playoff import CHALLENGERS, play_off
+from loopwright.tuning.playoff import CHALLENGERS, Outcome, play_off
 from loopwright.tuning.runner import Runner, check_positive
 from loopwright.tuning.search import Search
-from loopwright.tuning.space import default_space
+from loopwright.tuning.space import Rule, default_space
 from loopwright.tuning.strategies import Strategy
 from loopwright.tuning.task import Workload, make_task
 from loopwright.tuning.trials import Candidate, Measurement, Trial, fastest_first
 
 _SEEDS = 6
+_SECONDS_A_CHALLENGER = 0.15
 #: With this many failed trials and no other, a search gives up.
 _MAX_FAILURES = 48
 #: With no playoff, a trial must have been this much faster than the first schedule to be trusted.
 _SAFE_LEAD = 1.05
+#: No noise explains a lead as large as this, so a first schedule that far behind need not be timed again.
+_HOPELESS_LEAD = 3.0
 
 
 @attrs.frozen
 class Progress:
-    """A run after its latest `trial`. `best` and `baseline` are the seconds of the fastest and of the first schedule."""
+    """A run after its latest `trial`. `best` and `baseline` are the times of the fastest and the first schedule."""
 
     trial: Trial
     count: int
@@ -79,6 +82,7 @@ class Tuner:
         *,
         target: str = "llvm",
         space: Space | None = None,
+        rules: Sequence[Rule] | None = None,
         strategy: str | Strategy = "evolutionary",
         runner: str | Runner | Callable[[Candidate], float] = "local",
         database: str | os.PathLike[str] | Store | None = None,
@@ -91,7 +95,7 @@ class Tuner:
     ) -> None:
         self._started = time.monotonic()
         task = make_task(func, target, sizes, arguments)
-        settings.check_options(space, strategy, label, progress)
+        settings.check_options(space, rules, strategy, label, progress)
         self._seed, self._resumes, self._progress = settings.choose_seed(seed), bool(resume), progress
         self._label = label or (strategy if isinstance(strategy, str) else type(strategy).__name__)
         self._runner = settings.choose_runner(runner)
@@ -100,8 +104,8 @@ class Tuner:
             resources.callback(self._runner.close)
             self._machine = self._runner.open(task)
             self._workload = Workload.of(task, self._machine.name)
-            chosen = space or default_space(self._machine.target)
-            self._search = Search(task, chosen, self._seed, survives_bugs=space is None)
+            chosen = space or default_space(self._machine.target, rules)
+            self._search = Search(task, chosen, self._seed, survives_bugs=space is None and not rules)
             self._strategy = settings.choose_strategy(strategy)
             self._known: dict[str, Trial] = {}
             self._leaders: dict[str, Candidate] = {}
@@ -160,11 +164,11 @@ class Tuner:
     def run(self, *, seconds: float | None = None, trials: int | None = None) -> TuningResult:
         """Search until `seconds` have passed since the tuner was made, or for `trials` more candidates."""
         self._check_usable()
-        seconds, trials = settings.check_budget(seconds, trials)
+        seconds, count = settings.check_budget(seconds, trials)
         end = self._started + seconds
         try:
             try:
-                self._explore(end, seconds, len(self._own) + trials)
+                self._explore(end, seconds, len(self._own) + count)
             finally:
                 self._search.deadline = math.inf
             return self._conclude(end - 0.05)
@@ -178,6 +182,7 @@ class Tuner:
         if not fastest_first(search.trials):  # However short the time, there must be a verified schedule to return.
             self._measure(itertools.islice(self._proposals(), 1), math.inf)
         while len(self._own) < last_trial:
+            self._read_database()
             best = min((trial.seconds for trial in search.trials if trial.seconds), default=None)
             if best is None and len(self._own) >= _MAX_FAILURES:
                 return
@@ -186,7 +191,6 @@ class Tuner:
             count = int(min(self._runner.batch_size, last_trial - len(self._own)))
             if not self._measure(itertools.islice(self._proposals(), count), search.deadline):
                 return
-            self._read_database()
 
     def _find_openings(self) -> tuple[Candidate | None, list[Candidate]]:
         """The schedule to beat, and the candidates to start with: that one, then what did well on similar workloads."""
@@ -239,8 +243,8 @@ class Tuner:
         if self._progress is not None:
             best = next((each.seconds for each in self._ranking()), None)
             failures = sum(each.seconds is None for each in self._own)
-            first = self._baseline_trial()
-            self._progress(Progress(trial, len(self._own), failures, trial.elapsed, best, first and first.seconds))
+            baseline = first.seconds if (first := self._baseline_trial()) else None
+            self._progress(Progress(trial, len(self._own), failures, trial.elapsed, best, baseline))
         return trial
 
     def _learn(self, trial: Trial) -> None:
@@ -260,37 +264,37 @@ class Tuner:
 
     def _conclude(self, deadline: float) -> TuningResult:
         """Hold the playoff. If the deadline leaves no time for it, go by the first timings."""
-        first = self._baseline_trial()
-        incumbent = self._baseline if first is None or first.seconds else None
-        outcome = None
-        if self._ranking() and time.monotonic() < deadline:
-            champion = self._store.best(self._workload) if self._resumes else None
-            entrants = {trial.fingerprint: trial for trial in [*filter(None, [champion]), *self._ranking()]}
-            entrants.pop(incumbent.fingerprint if incumbent else "", None)
-            affordable = int(min(max((deadline - time.monotonic()) / 0.15, 1), CHALLENGERS))
-            challengers = list(itertools.islice(filter(None, map(self._revive, entrants.values())), affordable))
-            outcome = play_off(self._runner, incumbent, challengers, deadline)
-        if outcome is None:
-            trial, winner = self._presumed_winner(first)
-            seconds, baseline_seconds = trial.seconds or 0, first and first.seconds
+        first, holder = self._baseline_trial(), self._store.best(self._workload)
+        champion = holder if self._resumes else None
+        baseline = first.seconds if first else None
+        if (outcome := self._play_off(champion, deadline)) is None:
+            trial, winner = self._presumed_winner([first, champion])
+            seconds = trial.seconds or 0
         else:
-            winner, seconds, baseline_seconds = outcome.winner, outcome.seconds, outcome.incumbent_seconds
+            winner, seconds, baseline = outcome.winner, outcome.seconds, outcome.incumbent_seconds or baseline
             trial = self._known.get(winner.fingerprint) or self._record(winner, Measurement("ok", seconds))
-        self._crown(trial)
-        return TuningResult(
-            winner.schedule.copy(), seconds, baseline_seconds, tuple(self._own), self._elapsed, self._seed
-        )
-
-    def _crown(self, trial: Trial) -> None:
-        """A run that ignored the database must not displace a faster schedule there."""
-        holder = None if self._resumes else self._store.best(self._workload)
-        if holder is None or (trial.seconds or 0) <= (holder.seconds or 0):
+        # A run that ignored the database must not displace a faster schedule there.
+        if self._resumes or holder is None or holder.fingerprint in self._known or _is_ahead(trial, holder, 1):
             self._store.set_best(self._workload, trial)
+        return TuningResult(winner.schedule.copy(), seconds, baseline, tuple(self._own), self._elapsed, self._seed)
 
-    def _presumed_winner(self, first: Trial | None) -> tuple[Trial, Candidate]:
-        for trial in fastest_first(self._search.trials):
-            if first and first.status == "ok" and (trial.seconds or 0) * _SAFE_LEAD > (first.seconds or 0):
-                trial = first
+    def _play_off(self, champion: Trial | None, deadline: float) -> Outcome | None:
+        ranking, first = self._ranking(), self._baseline_trial()
+        if not ranking or (left := deadline - time.monotonic()) <= 0:
+            return None
+        is_out = first is not None and first.status != "told" and _is_ahead(ranking[0], first, _HOPELESS_LEAD)
+        incumbent = None if is_out else self._baseline
+        entrants = {trial.fingerprint: trial for trial in [*filter(None, [champion]), *ranking]}
+        entrants.pop(self._baseline.fingerprint if self._baseline else "", None)
+        affordable = int(min(max(left / _SECONDS_A_CHALLENGER, 1), CHALLENGERS))
+        challengers = list(itertools.islice(filter(None, map(self._revive, entrants.values())), affordable))
+        return play_off(self._runner, incumbent, challengers, deadline)
+
+    def _presumed_winner(self, favourites: Sequence[Trial | None]) -> tuple[Trial, Candidate]:
+        """The first of the favourites that is not clearly behind, or else the fastest trial."""
+        checked = fastest_first(self._search.trials)
+        near = [each for each in favourites if each and each.status == "ok" and checked]
+        for trial in [*(each for each in near if not _is_ahead(checked[0], each, _SAFE_LEAD)), *checked]:
             if (candidate := self._revive(trial)) is not None:
                 return trial, candidate
         causes = "".join(f"\n  {line}" for line in self._search.commonest_failures())
@@ -312,7 +316,7 @@ class Tuner:
         return fastest_first(self._search.trials, ("ok", "told"))
 
     def _baseline_trial(self) -> Trial | None:
-        return self._baseline and self._known.get(self._baseline.fingerprint)
+        return self._known.get(self._baseline.fingerprint) if self._baseline else None
 
     @property
     def _elapsed(self) -> float:
@@ -326,3 +330,7 @@ class Tuner:
                 raise ArgumentError(f"expected a candidate that `ask` gave, but got {type(candidate).__name__}")
             if candidate.schedule.until(0).mod["main"] is not self._search.task.func:
                 raise ArgumentError("the candidate is a schedule of another program")
+
+
+def _is_ahead(trial: Trial, other: Trial, lead: float) -> bool:
+    return (trial.seconds or math.inf) * lead < (other.seconds or math.inf)

@@ -1,12 +1,15 @@
-"""A process that serves a `Bench`, and the handle by which its parent talks to it.
+"""Processes that serve a `Bench`, and the handles by which the tuner talks to them.
 
-The process is a fresh interpreter that runs this module, so it never imports the user's script. It ends as soon as its
-parent does, even in the middle of a kernel that hangs.
+A *nursery* is a fresh interpreter that imports the compiler once, and then only forks. So a worker never sees the
+user's script, threads or devices, and a dead one is replaced in milliseconds. Each process ends as soon as the tuner's
+does, even in the middle of a kernel that hangs.
 """
 
 from __future__ import annotations
 
 import contextlib
+import faulthandler
+import importlib
 import os
 import queue
 import resource
@@ -19,11 +22,15 @@ import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import attrs
 
 from loopwright.ir.errors import LoopwrightError
+
+#: How long a worker may take to start, on a machine that is very busy.
+_START_SECONDS = 120.0
+_PRELOADED = ("tuning.bench", "backends.codegen", "backends.llvm.toolchain", "backends.runtime.services")
 
 
 @attrs.frozen
@@ -34,69 +41,119 @@ class Reply:
     value: Any
 
 
-class Worker:
-    """One request at a time. `started` is when the open request was sent, or None if there is none."""
+class Nursery:
+    """It and its workers write their errors to one nameless file."""
 
     def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+        self._socket, theirs = socket.socketpair()
+        self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
-            # In a session of its own, it does not get the terminal's Ctrl-C.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+            # In a process group of its own, it does not get the terminal's Ctrl-C.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import breed; breed({theirs.fileno()})"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,
                 pass_fds=[theirs.fileno()],
                 env=environment,
-                start_new_session=True,
+                process_group=0,
             )
-        self.connection = Connection(ours.detach())
-        self.started: float | None = None
 
     @property
     def is_alive(self) -> bool:
-        return self.process.poll() is None
+        return self._process.poll() is None
+
+    def start_worker(self) -> Worker:
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.suppress(OSError):  # The worker's first reply reports the death.
+            socket.send_fds(self._socket, [b"."], [theirs.fileno()])
+        return Worker(Connection(ours.detach()), open(os.dup(self._errors.fileno()), "rb", buffering=0))
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._socket.close()
+        self._errors.close()
+
+
+class Worker:
+    """One request at a time. `started` is when work on the open request began, or None if there is none."""
+
+    def __init__(self, connection: Connection, errors: BinaryIO) -> None:
+        self.connection = connection
+        self.process_id: int | None = None
+        self.started: float | None = None
+        self._errors, self._errors_before = errors, 0
+
+    @property
+    def is_alive(self) -> bool:
+        """A death in the middle of a request shows only once `receive` has reported it."""
+        if self.started is None and not self.connection.closed:
+            self.receive(0)
+        return not self.connection.closed
+
+    def due(self, seconds: float) -> float:
+        """When the open request will have taken `seconds`. The time that the worker needs to start does not count."""
+        return (self.started or 0) + (_START_SECONDS if self.process_id is None else seconds)
 
     def send(self, method: str, *arguments: Any) -> None:
-        self.started = time.monotonic()
+        self.started, self._errors_before = time.monotonic(), os.fstat(self._errors.fileno()).st_size
         with contextlib.suppress(OSError):  # `receive` reports the death.
             self.connection.send((method, arguments))
 
     def receive(self, deadline: float) -> Reply | None:
         """The reply to the open request, or None if the deadline comes first."""
         try:
-            while not self.connection.poll(min(max(deadline - time.monotonic(), 0), 60)):
-                if time.monotonic() >= deadline:
-                    return None
-            reply = Reply(*self.connection.recv())
+            while True:
+                if not self.connection.poll(min(max(deadline - time.monotonic(), 0), 60)):
+                    if time.monotonic() >= deadline:
+                        return None
+                elif isinstance(message := self.connection.recv(), int):
+                    self.process_id, self.started = message, self.started and time.monotonic()
+                else:
+                    self.started = None
+                    return Reply(*message)
         except (EOFError, OSError):
-            reply = Reply("died", self._obituary())
-        self.started = None
-        return reply
+            reply, self.process_id = Reply("died", self._obituary()), None
+            self.stop()
+            return reply
 
     def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
+        """A worker that has yet to start ends by itself, when it finds its connection closed."""
+        if self.process_id is not None and not self.connection.closed and not self.connection.poll():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.process_id, signal.SIGKILL)
+            self.connection.poll(1)
         self.connection.close()
         self._errors.close()
+        self.started = None
 
     def _obituary(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(1)
-        self.process.kill()
-        status = self.process.wait()
-        self._errors.seek(0)
-        last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
-        ending = f"got the signal {signal.strsignal(-status)!r}" if status < 0 else f"ended with status {status}"
-        return ": ".join([f"the worker {ending}", *last_words])
+        text = os.pread(self._errors.fileno(), 2**16, self._errors_before).decode(errors="replace")
+        causes = [line for line in text.splitlines() if "error" in line.lower() and not line.startswith(" ")]
+        return ": ".join(["the worker died", *causes[:1]])
 
 
-def serve(descriptor: int) -> None:
-    """The main function of a worker."""
+def breed(descriptor: int) -> None:
+    """The main function of a nursery: fork a worker for each connection that it is sent."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    connection = Connection(descriptor)
+    faulthandler.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for name in _PRELOADED:
+        importlib.import_module(f"loopwright.{name}")
+    orders = socket.socket(fileno=descriptor)
+    while descriptors := socket.recv_fds(orders, 1, 1)[1]:
+        if os.fork() == 0:
+            orders.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _serve(Connection(descriptors[0]))
+        os.close(descriptors[0])
+
+
+def _serve(connection: Connection) -> None:
+    from loopwright.tuning.bench import Bench
+
     requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -107,9 +164,8 @@ def serve(descriptor: int) -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    from loopwright.tuning.bench import Bench
-
     bench = Bench()
+    connection.send(os.getpid())
     while True:
         method, arguments = requests.get()
         try:

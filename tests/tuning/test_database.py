@@ -1,0 +1,204 @@
+import contextlib
+import json
+import os
+import pickle
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import loopwright as lw
+from loopwright.tuning import Database, Machine, Measurement, import_metaschedule
+from loopwright.tuning.runner import FunctionRunner
+from loopwright.tuning.task import this_machine
+from support.searches import bowl, branching_space, small_matmul, tile_space, wide_space
+
+VERSION_1 = Path(__file__).with_name("version1") / "runs.db"
+SCRIPT = """
+import os, signal, sys
+import loopwright as lw
+from support.searches import bowl, small_matmul, wide_space
+
+path, seed, last = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+die = lambda progress: progress.count == last and os.kill(os.getpid(), signal.SIGKILL)
+lw.tune(small_matmul(), space=wide_space, runner=bowl, strategy="random", trials=40, database=path, seed=seed, progress=die)
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs?#%20.db"
+
+
+def search(path, func=None, space=wide_space, **options):
+    options = {"runner": bowl, "seed": 0, "strategy": "random", **options}
+    return lw.tune(func or small_matmul(), space=space, database=path, **options)
+
+
+def start_script(path, seed, dies_after=0):
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    return subprocess.Popen([sys.executable, "-P", "-c", SCRIPT, path, str(seed), str(dies_after)], env=environment)
+
+
+def read_runs(path):
+    with Database(path, create=False) as database:
+        return database.runs()
+
+
+def change(path, statement):
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(statement)
+
+
+class OnThisMachine(FunctionRunner):
+    def open(self, task):
+        return this_machine(task.target)
+
+
+@pytest.mark.parametrize("strategy", ["evolutionary", "random", "exhaustive"])
+def test_a_run_resumes_without_measuring_anything_twice(path, strategy):
+    first, second = (search(path, trials=12, strategy=strategy) for _ in range(2))
+    assert len({trial.fingerprint for trial in first.trials + second.trials}) == 24
+    assert second.seconds == min(trial.seconds for trial in first.trials + second.trials)
+    assert second.baseline_seconds == first.baseline_seconds
+
+
+def test_a_finished_space_still_gives_its_best(path):
+    first, second = (search(path, space=branching_space, trials=20) for _ in range(2))
+    assert second.trials == () and second.schedule.mod.script() == first.schedule.mod.script()
+
+
+def test_a_fresh_run_ignores_earlier_ones_and_keeps_their_best(path):
+    first = search(path, trials=30, label="it's; DROP TABLE runs")
+    second = search(path, trials=2, resume=False)
+    assert [trial.trace for trial in second.trials] == [trial.trace for trial in first.trials[:2]]
+    runs = read_runs(path)
+    assert [run.label for run in runs] == ["it's; DROP TABLE runs", "random"]
+    with Database(path) as database:
+        assert database.best(runs[0].workload).seconds == first.seconds < second.seconds
+
+
+def test_kill_9_loses_no_measured_trial(path):
+    assert start_script(path, seed=0, dies_after=13).wait() == -signal.SIGKILL
+    (killed,) = read_runs(path)
+    assert len(killed.trials) == 13
+    assert search(path, trials=1).seconds <= min(trial.seconds for trial in killed.trials)
+
+
+def test_two_tuners_share_one_file(path):
+    tuners = [start_script(path, seed) for seed in (1, 2)]
+    assert [tuner.wait() for tuner in tuners] == [0, 0]
+    assert [len(run.trials) for run in read_runs(path)] == [40, 40]
+
+
+def test_a_tuner_takes_in_what_another_measures_meanwhile(path):
+    def interleave(progress):
+        if progress.count == 1:
+            search(path, space=branching_space, trials=5, seed=9)
+
+    assert len(search(path, space=branching_space, trials=20, progress=interleave).trials) == 4
+
+
+def test_times_from_another_machine_only_suggest_candidates(path):
+    class Elsewhere(FunctionRunner):
+        def open(self, task):
+            return Machine("a faster CPU", super().open(task).target)
+
+    there = search(path, trials=30, runner=Elsewhere(lambda candidate: bowl(candidate) / 1000))
+    here = search(path, trials=2)
+    assert here.schedule.mod.script() == there.schedule.mod.script()
+    assert here.seconds == pytest.approx(1000 * there.seconds)
+
+
+def test_a_new_shape_starts_from_the_nearest_one(path):
+    def preferring(inner):
+        return lambda candidate: 1 + sum(abs(factors[-1] - inner) for factors in candidate.decisions.values())
+
+    search(path, small_matmul(512), tile_space, trials=20, runner=preferring(2), resume=False)
+    search(path, small_matmul(32), tile_space, trials=20, runner=preferring(4), resume=False)
+    seeded = search(path, small_matmul(48), tile_space, trials=2, runner=preferring(4))
+    assert list(seeded.trials[1].decisions.values()) == [(12, 4), (12, 4)]
+
+
+def test_metaschedule_records_are_imported_and_measured_again(path, tmp_path):
+    func, lines = small_matmul(), []
+    for factor, seconds in ((4, 3e-9), (16, 1e-9), (8, 1e10)):
+        sch = lw.Schedule(func)
+        sch.split(sch.get_loops("C")[2], [None, factor])
+        tensors = [["TENSOR", "float32", [32, 32]]] * 3
+        lines.append(json.dumps([0, [sch.trace.as_json(), [seconds], {"kind": "llvm"}, tensors]]))
+    (tmp_path / "database_tuning_record.json").write_text("\n".join(lines))
+    assert [import_metaschedule(path, tmp_path, func) for _ in range(2)] == [2, 0]
+    result = search(path, func, branching_space, trials=2)
+    assert "k_1 in T.grid(32, 32, 2, 16)" in result.schedule.mod.script() and result.seconds == 1e-3
+    with pytest.raises(lw.TraceError, match="none of its 3 records"):
+        import_metaschedule(path, tmp_path, small_matmul(8))
+
+
+def test_a_version_1_file_is_still_read(path):
+    shutil.copy(VERSION_1, path)
+    (run,) = read_runs(path)
+    assert (run.label, len(run.trials), run.workload.name) == ("exhaustive", 9, "main(32x32, 32x32, 32x32)")
+    result = search(path, lw.parse(run.workload.program), branching_space, trials=5)
+    assert result.trials == () and result.seconds == min(trial.seconds for trial in run.trials)
+    lw.verify(result.schedule)
+
+
+DAMAGE = {
+    "newer": (lambda path: change(path, "PRAGMA user_version = 2"), "schema version 2.*upgrade"),
+    "foreign": (lambda path: change(path, "PRAGMA application_id = 0"), "not a tuning database"),
+    "text": (lambda path: path.write_text("notes\n" * 100), "damaged"),
+    "one byte": (lambda path: path.write_text("x"), "damaged"),
+    "cut": (lambda path: path.write_bytes(path.read_bytes()[:-5000]), "damaged"),
+    "overwritten": (lambda path: path.write_bytes(path.read_bytes()[:-4096] + b"\xff" * 4096), "damaged"),
+    "table missing": (lambda path: change(path, "DROP TABLE runs"), "damaged"),
+    "bad choices": (lambda path: change(path, "UPDATE trials SET choices = '[[1' WHERE id = 2"), "damaged"),
+    "bad time": (lambda path: change(path, "UPDATE trials SET seconds = 'soon' WHERE id = 2"), "damaged"),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_bad_file_is_named_and_left_untouched(path, kind):
+    search(path, trials=5)
+    damage, message = DAMAGE[kind]
+    damage(path)
+    before = path.read_bytes()
+    with pytest.raises(lw.DatabaseError, match=message) as error:
+        search(path, trials=5)
+    assert str(path) in str(error.value)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(("name", "message"), [("", "is a folder"), ("missing/runs.db", "folder does not exist")])
+def test_a_bad_path(tmp_path, name, message):
+    with pytest.raises(lw.DatabaseError, match=message):
+        search(tmp_path / name, trials=1)
+
+
+def test_a_leader_that_fails_its_second_check_does_not_win(path):
+    class Fickle(FunctionRunner):
+        def compare(self, candidates, deadline):
+            return [Measurement("wrong") if bowl(each) < 0.02 else self._ask(each) for each in candidates]
+
+    result = search(path, trials=30, runner=Fickle(bowl))
+    assert min(trial.seconds for trial in result.trials) < 0.02 <= result.seconds
+
+
+@pytest.mark.parametrize("is_symbolic", [False, True], ids=["fixed", "symbolic"])
+def test_jit_takes_the_best_of_the_database(path, is_symbolic):
+    func = lw.ops.matmul("n", 32, 32)
+    a, b = np.arange(2 * 40 * 32, dtype="float32").reshape(80, 32) % 5, np.eye(32, dtype="float32") * 2
+    automatic = str(lw.jit(func, database=path).schedule(a[:40], b).trace)
+    program, sizes = (func, {"n": 40}) if is_symbolic else (lw.ops.matmul(40, 32, 32), None)
+    result = search(path, program, branching_space, trials=9, sizes=sizes, runner=OnThisMachine(bowl))
+    jitted = pickle.loads(pickle.dumps(lw.jit(func, database=path)))
+    assert str(jitted.schedule(a[:40], b).trace) == str(result.schedule.trace) != automatic
+    for other in (a[:41], a[::2]):
+        assert str(jitted.schedule(other, b).trace) == str(lw.jit(func).schedule(other, b).trace)
+    for each in (a[:40], a[::2]):
+        np.testing.assert_array_equal(jitted(each, b), each @ b)
