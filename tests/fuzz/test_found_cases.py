@@ -1,0 +1,92 @@
+"""Schedules that the generator once found wrong. Each must be refused, or keep the result."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import loopwright as lw
+from loopwright import te
+
+
+def total(rows, stages):
+    """A[n, rows] and a result whose `stages` sum over n."""
+    n = te.var("n")
+    A = te.placeholder((n, rows), "int32", "A")
+    return te.create_prim_func([A, stages(A, n, te.reduce_axis((0, n), "k"))])
+
+
+def column_sums(A, n, k):
+    return te.compute((A.shape[1],), lambda i: te.sum(A[k, i], axis=k, init=7), "S")
+
+
+def sums_of_a_stage(A, n, k):
+    return column_sums(te.compute(A.shape, lambda i, j: A[i, j] + 1, "B"), n, k)
+
+
+def double_sums(A, n, k):
+    j = te.reduce_axis((0, n), "j")
+    return te.compute((A.shape[1],), lambda i: te.sum(A[j, i] * A[k, i], axis=[j, k], init=7), "S")
+
+
+def first_sum_for_each_row(A, n, k):
+    S = te.compute((n,), lambda i: te.sum(A[k, 0], axis=k, init=7), "S")
+    return te.compute((n,), lambda i: S[0], "C")
+
+
+def cancelling_index(A, n, k):
+    B = te.compute(A.shape, lambda i, j: A[i - i, j], "B")
+    return te.compute(A.shape, lambda i, j: B[i, j], "C")
+
+
+def split_off_a_unit_loop(sch):
+    i, k = sch.get_loops("S")
+    sch.reorder(k, i)
+    sch.split(i, [8, None], preserve_unit_iters=False)
+
+
+def cache_after_fusing_a_ragged_sum(sch):
+    i, k = sch.get_loops("S")
+    sch.split(i, [None, 16])
+    sch.fuse(*sch.split(k, [None, 3]))
+    sch.cache_write("S", 0, "global")
+
+
+def fuse_under_a_loop_of_the_same_size(sch):
+    i, j, k = sch.get_loops("S")
+    sch.reorder(j, i)
+    sch.fuse(i, k)
+
+
+CASES = {
+    "unit loop in a predicate": (column_sums, split_off_a_unit_loop),
+    "cached empty sum": (column_sums, cache_after_fusing_a_ragged_sum),
+    "fused empty sum": (double_sums, fuse_under_a_loop_of_the_same_size),
+    "empty sum moved to its producer": (
+        sums_of_a_stage,
+        lambda sch: sch.reverse_compute_at("S", sch.get_loops("B")[1], preserve_unit_loops=True),
+    ),
+    "empty sum moved to its consumer": (
+        first_sum_for_each_row,
+        lambda sch: sch.compute_at("S", sch.get_loops("C")[0], preserve_unit_loops=True),
+    ),
+    "variable that cancels": (cancelling_index, lambda sch: sch.compute_inline("B")),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_refused_or_right(name):
+    stages, steps = CASES[name]
+    func = total(3, stages)
+    sch = lw.Schedule(func, debug_mask="all")
+    with contextlib.suppress(lw.ScheduleError):
+        steps(sch)
+    kernel = lw.build(sch)
+    for size in (0, 1, 4):
+        a = np.arange(size * 3, dtype="int32").reshape(size, 3)
+        shape = [extent.value if hasattr(extent, "value") else size for extent in func.params[1].shape]
+        expected, interpreted, compiled = (np.full(shape, -1, "int32") for _ in range(3))
+        lw.interpret(func, a, expected)
+        lw.interpret(sch, a, interpreted)
+        kernel(a, compiled)
+        assert interpreted.tolist() == compiled.tolist() == expected.tolist()
