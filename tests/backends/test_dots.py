@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 
 import loopwright as lw
+from loopwright.backends import codegen
+from loopwright.backends.llvm import emit
+from loopwright.backends.llvm.emit_dots import DotWriter
 from loopwright.backends.target import find_obstacle, parse_target
 from loopwright.schedule.dot_products import SHIPPED
 from support.compiled import fenced
@@ -30,15 +33,19 @@ def operands(shape, dtype, random):
     yield random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
-@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: f"{target.cpu}-{len(target.features)}")
-@pytest.mark.parametrize("name", ["dot_4x4_u8i8i32", "dot_16x4_u8i8i32", "dot_8x2_i16i16i32"])
-def test_exact_over_the_full_range(name, target):
+def assert_exact(name, target):
     intrinsic, random = lw.TensorIntrin.get(name), np.random.default_rng(0)
     kernel = lw.build(intrinsic.impl, target)
     choices = [list(operands([int(n) for n in param.shape], param.dtype, random)) for param in intrinsic.desc.params]
     for a, b, c in itertools.product(*choices):
         kernel(fenced(a, at_end=True), fenced(b, at_end=True), result := c.copy())
         np.testing.assert_array_equal(result, (c + b.astype(np.int64) @ a.astype(np.int64)).astype(np.int32))
+
+
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: f"{target.cpu}-{len(target.features)}")
+@pytest.mark.parametrize("name", ["dot_4x4_u8i8i32", "dot_16x4_u8i8i32", "dot_8x2_i16i16i32"])
+def test_exact_over_the_full_range(name, target):
+    assert_exact(name, target)
 
 
 def test_every_shipped_name_passes_the_check_at_registration():
@@ -92,3 +99,40 @@ def test_a_written_out_sum_is_a_dot_product_only_where_it_is_packed(element, is_
     lw.interpret(func, a, b, expected := np.zeros(13, np.int32))
     np.testing.assert_array_equal(lw.build(func)(fenced(a, at_end=True), fenced(b, at_end=True)), expected)
     assert ("usdot" in lw.build(func, "llvm -mcpu=neoverse-v1").source("ll")) == is_dot
+
+
+#: What a byte dot-product instruction does, by how it widens its first factor.
+EMULATION = """
+define internal <4 x i32> @emulated(<4 x i32> %sum, <16 x i8> %a, <16 x i8> %b) {{
+  %x = {widen} <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %p = mul <16 x i32> %x, %y
+  %p0 = shufflevector <16 x i32> %p, <16 x i32> poison, <4 x i32> <i32 0, i32 4, i32 8, i32 12>
+  %p1 = shufflevector <16 x i32> %p, <16 x i32> poison, <4 x i32> <i32 1, i32 5, i32 9, i32 13>
+  %p2 = shufflevector <16 x i32> %p, <16 x i32> poison, <4 x i32> <i32 2, i32 6, i32 10, i32 14>
+  %p3 = shufflevector <16 x i32> %p, <16 x i32> poison, <4 x i32> <i32 3, i32 7, i32 11, i32 15>
+  %s0 = add <4 x i32> %sum, %p0
+  %s1 = add <4 x i32> %s0, %p1
+  %s2 = add <4 x i32> %s1, %p2
+  %s3 = add <4 x i32> %s2, %p3
+  ret <4 x i32> %s3
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("feature", "instruction", "widen"),
+    [("dotprod", "neon.sdot", "sext"), ("i8mm", "neon.usdot", "zext"), ("avxvnni", "vpdpbusd", "zext")],
+)
+def test_the_code_around_another_cpus_instruction_is_exact(feature, instruction, widen, monkeypatch):
+    emulated = []
+
+    def emit_with_emulation(listing, target):
+        text = re.sub(rf"declare .*{instruction}.*", EMULATION.format(widen=widen), emit.emit_llvm(listing, target))
+        emulated.append("@emulated" in text)
+        return re.sub(rf"@llvm[\w.]*{instruction}[\w.]*", "@emulated", text)
+
+    monkeypatch.setattr(emit, "DotWriter", lambda values, _: DotWriter(values, frozenset({feature})))
+    monkeypatch.setattr(codegen, "emit_llvm", emit_with_emulation)
+    assert_exact("dot_8x4_u8i8i32", attrs.evolve(HOST, l3_bytes=len(feature)))  # A target of its own is not cached.
+    assert emulated == [True]
