@@ -168,8 +168,8 @@ class JitFunction:
 def jit(func: PrimFunc | IRModule, database: str | os.PathLike[str] | None = None) -> JitFunction:
     """A callable that specializes `func` on its arguments' shapes and strides, schedules it, builds it and caches it.
 
-    Views need no copy, and inputs broadcast as in NumPy. Use it as a decorator above `@T.prim_func`, too. The schedule is
-    the best that `tune` left in `database` for these sizes on this machine, and otherwise an automatic one.
+    Views need no copy, and inputs broadcast as in NumPy. Use it as a decorator above `@T.prim_func`, too. The schedule
+    is the best that `tune` left in `database` for these sizes on this machine, and otherwise an automatic one.
     """
     if isinstance(func, IRModule):
         func = next(iter(func.functions.values())) if len(func) == 1 else func["main"]

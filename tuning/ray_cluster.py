@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import secrets
 import site
 import socket
 import tempfile
@@ -18,6 +19,7 @@ from loopwright.tuning.errors import TuningError
 _PROBE_SECONDS = 3.0
 #: What an HTTP/2 client says first, with empty settings. Ray's gRPC server answers with a frame of its own settings.
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _QUIET = {"logging_level": "ERROR", "log_to_driver": False}
 
 
@@ -87,8 +89,23 @@ def _start_private_instance(ray: Any, home: Path) -> None:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        with contextlib.suppress(OSError, RuntimeError):
+            variables["RAY_AUTH_TOKEN_PATH"] = str(_usual_token_file())
     with _environment(variables):
         ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=2**28, **_QUIET)
+
+
+def _usual_token_file() -> Path:
+    """Where Ray keeps its access token, made if need be, as `ray.init` would.
+
+    A process holds on to its first token, so one that vanished with a temporary home would break every later instance.
+    """
+    path = Path.home() / ".ray" / "auth_token"
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    with contextlib.suppress(FileExistsError), open(os.open(path, _NEW_FILE, 0o600), "w") as file:
+        file.write(secrets.token_hex(32))
+    return path
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import os
 import queue
@@ -142,6 +143,9 @@ def breed(descriptor: int) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for name in _PRELOADED:
         importlib.import_module(f"loopwright.{name}")
+    # A build makes many objects that live until it ends, and looking for cycles among them is wasted time.
+    gc.freeze()
+    gc.set_threshold(100_000)
     orders = socket.socket(fileno=descriptor)
     while descriptors := socket.recv_fds(orders, 1, 1)[1]:
         if os.fork() == 0:

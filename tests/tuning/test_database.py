@@ -26,7 +26,8 @@ from support.searches import bowl, small_matmul, wide_space
 
 path, seed, last = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 die = lambda progress: progress.count == last and os.kill(os.getpid(), signal.SIGKILL)
-lw.tune(small_matmul(), space=wide_space, runner=bowl, strategy="random", trials=40, database=path, seed=seed, progress=die)
+options = {"space": wide_space, "runner": bowl, "strategy": "random"}
+lw.tune(small_matmul(), trials=40, database=path, seed=seed, progress=die, **options)
 """
 
 

@@ -16,8 +16,9 @@ from support.searches import branching_space, small_matmul
 
 
 @pytest.fixture(autouse=True)
-def no_cluster_of_the_users(monkeypatch):
+def nothing_of_the_users(monkeypatch, tmp_path):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
 
 
 @pytest.mark.filterwarnings("ignore::loopwright.TuningWarning")
