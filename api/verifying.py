@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from loopwright.backends.cuda.target import GpuTarget, parse_any_target
 from loopwright.building import build
 from loopwright.ir.errors import ArgumentError, BuildError, ScheduleError
 from loopwright.ir.interpreter import interpret
@@ -90,6 +91,10 @@ def _check(sch: Schedule, name: str, reference: Reference, target: str) -> None:
         try:
             return reference.find_mismatch(in_original_layouts(build(func, target), reference.func, func))
         except BuildError as error:
+            if isinstance(parse_any_target(target), GpuTarget):  # It builds only once its last nest is bound.
+                if func is sch.mod[name]:
+                    raise
+                return None
             return f"the program does not build: {error}"
 
     if find_fault(sch.mod[name]) is None:

@@ -30,6 +30,8 @@ _THREADS_BY_SIDE |= _ODD_SIDES
 _SMALLEST_SIDE = min(_THREADS_BY_SIDE)
 #: What conditions in the inner loop cost, where padding cannot remove them.
 _RAGGED_COST = 1.5
+#: The most updates of a thread's results in one unrolled step.
+_UNROLLED_UPDATES = 512
 #: The instructions of an elementwise producer that are worth repeating in each block's fetch.
 _FETCHED_COST = 24
 
@@ -55,8 +57,10 @@ def bind_blocks(sch: Schedule, loops: Sequence[LoopRV]) -> LoopRV:
 
 def fetch(sch: Schedule, reader: BlockRV, buffer: Buffer, loop: LoopRV, threads: int, width: int) -> BlockRV:
     """Have all `threads` copy to shared memory what one iteration of `loop` reads of `buffer`, in vectors."""
-    index = [region.buffer for region in block_reads(sch.get(reader))].index(buffer)
-    copy = sch.cache_read(reader, index, "shared", [reader])
+    listed = [region.buffer for region in block_reads(sch.get(reader))]
+    if buffer not in listed:
+        raise Refusal(f"the block does not declare that it reads {buffer.name}")
+    copy = sch.cache_read(reader, listed.index(buffer), "shared", [reader])
     sch.compute_at(copy, loop, preserve_unit_loops=True)
     own = sch.get_loops(copy)[-len(buffer.shape) :]
     if any(is_symbolic(sch, each) for each in own):
@@ -157,7 +161,10 @@ def _tile(sch: Schedule, stage: Stage, steps: dict[Axis, int]) -> None:
         if is_alone and operand.uses(terms) and operand.uses(across) != operand.uses(along):
             attempt(sch, lambda: _stage(sch, stage, operand, chunk, extent_of(sch, thread)))  # noqa: B023
     attempt(sch, lambda: sch.vectorize(sch.get_loops(result)[-1]))
-    if (unrolled := choose(sch, (n for n in (4, 8, 16) if n <= steps[terms]), min(steps[terms], 16))) < steps[terms]:
+    results = steps[across] * steps[along] // extent_of(sch, thread)
+    factors = [n for n in (4, 8, 16) if n <= steps[terms] and n * results <= _UNROLLED_UPDATES] or [steps[terms]]
+    # The largest tile leaves few registers for the terms that longer unrolling would load ahead.
+    if (unrolled := choose(sch, factors, factors[0 if results >= 64 else -1])) < steps[terms]:
         term = sch.split(term, [None, unrolled])[1]
     for loop in (term, rows[3], columns[3]):
         sch.unroll(loop)

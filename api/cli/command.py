@@ -32,7 +32,7 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
 
 def add_check_options(parser: argparse.ArgumentParser, seed: str = "the seed of generated inputs") -> None:
     """The options that say how to build a kernel and which inputs to make for it."""
-    parser.add_argument("--target", default="llvm", help='the CPU to build for, such as "llvm -mcpu=haswell"')
+    parser.add_argument("--target", default="llvm", help='what to build for: "llvm -mcpu=haswell", "cuda-sim", ...')
     parser.add_argument("--size", action="append", default=[], type=_size, metavar="NAME=N", help="a symbolic size")
     parser.add_argument("--seed", type=int, default=0, help=seed)
 

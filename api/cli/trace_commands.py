@@ -47,7 +47,7 @@ def _configure_replay(parser: argparse.ArgumentParser) -> None:
         default="script",
         help="print the program, its LLVM IR or its assembly",
     )
-    parser.add_argument("--target", default="llvm", help='the CPU to build for, such as "llvm -mcpu=haswell"')
+    parser.add_argument("--target", default="llvm", help='what to build for: "llvm -mcpu=haswell", "cuda", ...')
     add_json_option(parser)
 
 

@@ -87,7 +87,7 @@ class StorageChooser:
         fixed = [POSITIONS[axis] for axis in used]
         ranges, starts, shape = uses[0].site.outer_ranges(fixed), [], []
         for span, size in zip(bound_accesses(uses, fixed), map(to_index, allocation.shape), strict=True):
-            extent = span and widest_extent(span, fixed, ranges)
+            extent = None if span is None else widest_extent(span, fixed, ranges)
             if span is None or extent is None or extent.terms or ranges.is_nonnegative(extent - size):
                 starts.append(constant(0))
                 shape.append(size)

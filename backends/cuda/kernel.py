@@ -127,7 +127,7 @@ class GpuKernel(Kernel):
             raise KernelError(self._errors[status - 1])
 
 
-class GpuModuleKernel(ModuleKernel, GpuKernel):  # type: ignore[misc]
+class GpuModuleKernel(ModuleKernel, GpuKernel):
     """The GPU kernels of a module's functions, by name."""
 
     def __getattr__(self, attribute: str) -> Any:

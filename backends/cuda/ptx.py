@@ -10,7 +10,7 @@ from typing import Any
 from loopwright.backends.cuda.emit import LaunchWriter, Listed
 from loopwright.backends.cuda.lower import Lowered
 from loopwright.backends.cuda.target import BLOCK_AXES, MOST_THREADS, VECTOR_BYTES
-from loopwright.backends.graph.nodes import POINTER, Node
+from loopwright.backends.graph.nodes import POINTER, Node, Op
 from loopwright.backends.llvm.emit_values import name
 from loopwright.ir.errors import BuildError
 
@@ -18,6 +18,8 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 _REGISTERS = [f"{kind}.{axis}" for kind in ("ctaid", "tid") for axis in "xyz"]
 #: Parameters may take 4096 bytes.
 _MOST_ARGUMENTS = 512
+#: Two such blocks leave each thread 128 registers, twice its tile. One then computes while the other fetches.
+_PAIRED_THREADS, _PAIRED_LOCAL_BYTES = 256, 256
 
 
 def passed_slots(listed: Listed, lowered: Lowered) -> list[int]:
@@ -72,6 +74,15 @@ def _target_machine(architecture: str) -> Any:
     return target.create_target_machine(architecture, "+ptx78", opt=2, codemodel="small")
 
 
+def _bounds(listed: Listed) -> str:
+    """The attributes that limit a thread's registers: so that its block fits, and beside another if its tile allows."""
+    extents = listed.launch.extents[len(BLOCK_AXES) :]
+    threads = MOST_THREADS if any(x.terms for x in extents) else math.prod(x.constant for x in extents)
+    local = sum(node.argument for node in listed.listing.nodes[listed.listing.root] if node.op is Op.STACK)
+    is_paired = threads == _PAIRED_THREADS and 0 < local <= _PAIRED_LOCAL_BYTES
+    return f'"nvvm.maxntid"="{threads}"' + ' "nvvm.minctasm"="2"' * is_paired
+
+
 class _KernelWriter(LaunchWriter):
     def text(self) -> str:
         listed, lowered = self._listed, self._lowered
@@ -88,11 +99,7 @@ class _KernelWriter(LaunchWriter):
                 self._entry.append(f"  %slot{slot} = getelementptr i64, ptr %slots, i64 {slot}")
                 self._entry.append(f"  store i64 %scalar{slot}, ptr %slot{slot}")
         self.region(listed.listing.root)
-        extents = listed.launch.extents[len(BLOCK_AXES) :]
-        threads = MOST_THREADS if any(x.terms for x in extents) else math.prod(x.constant for x in extents)
-        head = (
-            f'define ptx_kernel void @{listed.symbol}({", ".join(parameters)}) nounwind "nvvm.maxntid"="{threads}" {{'
-        )
+        head = f"define ptx_kernel void @{listed.symbol}({', '.join(parameters)}) nounwind {_bounds(listed)} {{"
         return "\n".join([head, "start:", *self._entry, *self._lines, "  ret void", "}"])
 
     def _argument(self, node: Node) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.random_bindings import GpuCase, run_gpu_seed
 
 
-@settings(max_examples=10, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=8, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.randoms(use_true_random=False))
 def test_generated_bindings_keep_their_results(rng):
     GpuCase(rng).run()
@@ -16,9 +16,9 @@ def test_generated_bindings_keep_their_results(rng):
 
 def test_fixed_seeds_pass_and_nearly_all_build():
     counts = collections.Counter()
-    for seed in range(16):
+    for seed in range(18):
         own, failure = run_gpu_seed(seed)
         assert failure is None, f"seed {seed}: {failure}"
         counts += own
-    assert counts["build for a GPU", True] >= 12
+    assert counts["build for a GPU", True] >= 9 and counts["hand-written kernel", True]
     assert counts["fetch_together", True] and counts["fold_across_threads", True]

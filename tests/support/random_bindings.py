@@ -13,6 +13,7 @@ from loopwright.ir.visit import free_variables, walk
 from loopwright.tuning.decisions import drawn, run_space
 from loopwright.tuning.gpu_rules import bind_the_rest
 from loopwright.tuning.space import default_space
+from support.random_kernels import run_kernel_seed
 from support.random_schedules import Case, results_of, summary_of
 from support.random_steps import STEPS, Chooser, NotApplicable
 
@@ -144,7 +145,9 @@ def _has_blocks_throughout(sch):
 
 
 def run_gpu_seed(seed):
-    """The counts of one case, and its failure or None."""
+    """The counts of one case, and its failure or None. Every third is a hand-written kernel."""
+    if seed % 3 == 2:
+        return run_kernel_seed(seed)
     case, failure = GpuCase(random.Random(seed)), None
     try:
         case.run()
