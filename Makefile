@@ -14,6 +14,7 @@ N ?= 20000
 fuzz: .venv/ready
 	$(BIN)/python tests/fuzz/run.py --count $(N)
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q tests/trace -k fuzzed
+	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q -n auto tests/fuzz/test_index_rules.py tests/fuzz/test_tiers.py
 
 # The corpus runs one case at a time, so its groups run as two halves side by side.
 CORPUS ?= ../shared/corpus

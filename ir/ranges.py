@@ -81,15 +81,17 @@ class Ranges:
     def _facts_of_positive(self, count: Index) -> list[Index]:
         facts = [count - 1]
         for atom, scale in count.terms.items():
-            if (
-                scale == 1 and isinstance(atom, Digit) and atom.modulus is None
-            ):  # A tile exists only if an element does.
-                facts.append(atom.source + (count.without(atom) - 1) * atom.divisor)
+            if scale > 0 and isinstance(atom, Digit) and atom.modulus is None:  # No tile exists without an element.
+                facts.append(atom.source + (count.without(atom) - 1) // scale * atom.divisor)
         if not count.constant and any(isinstance(atom, Product) for atom in count.terms):
             first, *others = map(factors_of, count.terms)
             common = (of_atom(factor) for factor in first if all(factor in other for other in others))
-            facts += [factor - 1 for factor in common if self.bounds(factor)[0] >= 0]
+            facts += [f for factor in common if self.bounds(factor)[0] >= 0 for f in self._facts_of_positive(factor)]
         return [fact for fact in facts if self.bounds(fact)[0] < 0]
+
+    def without_facts(self) -> Ranges:
+        """The variables' limits alone, which do not say that any loop has an iteration."""
+        return Ranges(self.limits) if self.facts else self
 
     def assuming(self, condition: Expr) -> Ranges:
         """The place where `condition` holds too."""

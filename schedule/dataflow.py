@@ -6,53 +6,70 @@ what the element held at the start. Stores outside the stretch come wholly befor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from loopwright.ir.analysis.accesses import Access, Accesses
-from loopwright.ir.analysis.cover import is_covered
+from loopwright.ir.analysis.cover import fast_cover_depth, is_covered
 from loopwright.ir.analysis.dependence import Conflict, distinct, find_use_after, is_never_after
 from loopwright.ir.analysis.profile import profile_of
 from loopwright.ir.analysis.sites import Site, shared_depth
 from loopwright.ir.expr import Buffer
-from loopwright.ir.stmt import Block, Stmt
+from loopwright.ir.stmt import Block, For, Seq, Stmt, statements
 from loopwright.schedule.instances import folds_properly, stays_in_domain, uses_its_surroundings
 from loopwright.schedule.refusals import DataflowError
 
 
 class Stretch:
-    """The accesses of a scope, without the top-level statements that lie `outside` a change."""
+    """The accesses of a scope in one iteration of its `depth` outer loops, without the statements `outside` a change."""
 
-    def __init__(self, accesses: Accesses, outside: frozenset[Stmt]) -> None:
+    def __init__(self, accesses: Accesses, outside: frozenset[Stmt], depth: int = 0) -> None:
         self.accesses = accesses
         self.outside = outside
+        self.depth = depth
         self._is_settled: dict[Buffer, Block | None] = {}
 
     @staticmethod
-    def between(accesses: Accesses, sites: Iterable[Site]) -> Stretch:
-        """From the first top-level statement that holds one of `sites` to the last."""
-        positions = [accesses.top_of(site) for site in sites]
-        inside = range(min(positions), max(positions) + 1)
-        return Stretch(
-            accesses, frozenset(top for top, position in accesses.position.items() if position not in inside)
-        )
+    def between(accesses: Accesses, sites: Sequence[Site], depth: int = 0) -> Stretch:
+        """From the first statement that holds one of `sites` to the last, in the body of `depth` loops around them."""
+        inside = {stmt for site in sites for stmt in site.path}
+        outside: set[Stmt] = set()
+        for body in (accesses.body, *(loop.stmt.body for loop in sites[0].loops[:depth])):
+            children = statements(body)
+            positions = [position for position, child in enumerate(children) if child in inside]
+            outside.update(children[: positions[0]], children[positions[-1] + 1 :])
+        return Stretch(accesses, frozenset(outside), depth)
+
+    @staticmethod
+    def of_producer(accesses: Accesses, site: Site, others: Sequence[Site], reads: Sequence[Access]) -> Stretch:
+        """The shortest stretch with a producer's `site` and `others`, within which `reads` get all that they load."""
+        depth = min((shared_depth(site, other) for other in others), default=0)
+        for read in distinct(reads) if depth else ():
+            depth = max(0, min(depth, fast_cover_depth(accesses, read, accesses.writes(read.buffer))))
+        around = site.path[: site.path.index(site.loops[depth - 1].stmt)] if depth else ()
+        is_plain = all(isinstance(stmt, (For, Seq)) for stmt in around)
+        return Stretch.between(accesses, [site, *others], depth if is_plain else 0)
 
     def after(self, accesses: Accesses) -> Stretch:
         """The same stretch of the changed scope."""
-        return Stretch(accesses, self.outside)
+        return Stretch(accesses, self.outside, self.depth)
 
     def uses(self, buffer: Buffer, is_write: bool) -> list[Access]:
-        inside = (use for use in self.accesses.of(buffer) if use.site.path[0] not in self.outside)
-        return distinct(use for use in inside if use.is_write == is_write)
+        uses = (use for use in self.accesses.of(buffer) if use.is_write == is_write)
+        return distinct(use for use in uses if self._holds(use.site))
+
+    def _holds(self, site: Site) -> bool:
+        return len(site.loops) >= self.depth and self.outside.isdisjoint(site.path)
 
     def find_later_write(self, read: Access) -> Conflict | None:
         """Why `read` may not see final values."""
-        doubtful = [w for w in self.uses(read.buffer, True) if not is_never_after(self.accesses, w, read)]
+        accesses, depth = self.accesses, self.depth
+        doubtful = [w for w in self.uses(read.buffer, True) if not is_never_after(accesses, w, read, depth)]
         if not doubtful or self._sees_recomputed_value(read):
             return None
-        return next(filter(None, (find_use_after(self.accesses, read, write) for write in doubtful)), None)
+        return next(filter(None, (find_use_after(accesses, read, write, depth) for write in doubtful)), None)
 
     def sees_initial_value(self, read: Access) -> bool:
-        return not any(find_use_after(self.accesses, write, read) for write in self.uses(read.buffer, True))
+        return not any(find_use_after(self.accesses, write, read, self.depth) for write in self.uses(read.buffer, True))
 
     def _sees_recomputed_value(self, read: Access) -> bool:
         """A later store does no harm if it stores what the load has already seen, as in overlapping tiles."""
@@ -61,7 +78,7 @@ class Stretch:
         placed = self.accesses.blocks[writer]
         if placed.reduce_offsets and shared_depth(placed.site, read.site) > placed.reduce_depth:
             return False
-        return bool(is_covered(self.accesses, read, writes=self.uses(read.buffer, True)))
+        return bool(is_covered(self.accesses, read, self.depth, self.uses(read.buffer, True)))
 
     def _find_sole_function(self, buffer: Buffer) -> Block | None:
         """The one block that writes `buffer`, if it gives an element the same value each time that it computes it."""

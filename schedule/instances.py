@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from loopwright.ir.analysis import exact
-from loopwright.ir.analysis.accesses import Access
+from loopwright.ir.analysis.accesses import Access, Accesses
 from loopwright.ir.analysis.boxes import find_exact_box
 from loopwright.ir.analysis.cover import is_inside
 from loopwright.ir.analysis.hull import varies
@@ -13,11 +13,15 @@ from loopwright.ir.analysis.init_site import find_init_site
 from loopwright.ir.analysis.reductions import find_reduction
 from loopwright.ir.analysis.sites import BlockSite, Site
 from loopwright.ir.analysis.tiling import is_one_to_one
-from loopwright.ir.expr import Var
+from loopwright.ir.expr import Expr, Var
 from loopwright.ir.index import Index, constant, to_index
 from loopwright.ir.rename import defined_variables, variables_used_inside
-from loopwright.ir.stmt import IterKind
-from loopwright.ir.visit import loads_in, own_expressions
+from loopwright.ir.stmt import Block, IterKind
+from loopwright.ir.visit import free_variables, loads_in, own_expressions, substitute
+from loopwright.schedule.refusals import DataflowError
+
+#: Indices that are at least 0, and conditions of other kinds.
+Conditions = tuple[list[Index], list[Expr]]
 
 
 def uses_its_surroundings(placed: BlockSite) -> bool:
@@ -31,6 +35,25 @@ def domain_constraints(placed: BlockSite, point: Sequence[Index]) -> list[Index]
     """What must be at least 0 for `point` to lie in the block's declared domain."""
     rows = zip(point, placed.starts, placed.extents, strict=True)
     return [bound for value, start, extent in rows for bound in (value - start, start + extent - 1 - value)]
+
+
+def find_instance_conditions(placed: BlockSite, point: Sequence[Index]) -> Conditions | None:
+    """What holds just where `point` is an instance that the block runs."""
+    site = placed.site
+    if not site.guards and (box := find_exact_box(site, placed.values, ())):
+        return box.constraints_on(point), []
+    # A condition that cuts out no box still carries over, if it uses only loops that are iterators themselves.
+    values = {var: at for value, at in zip(placed.values, point, strict=True) if isinstance(var := value.atom, Var)}
+    lost = set(site.variables) - values.keys()
+    guards = [guard.condition for guard in site.guards if guard.condition is not None]
+    if len(guards) < len(site.guards) or loads_in(*guards) or lost & free_variables(*guards):
+        return None
+    carried = [constraint for constraint in site.constraints if not varies(constraint, lost)]
+    rest = Site(site.entry, site.loops, tuple(c for c in site.constraints if c not in carried))
+    if (box := find_exact_box(rest, placed.values, ())) is None:
+        return None
+    constraints = box.constraints_on(point) + [constraint.substitute(values) for constraint in carried]
+    return constraints, [substitute(guard, values) for guard in guards]
 
 
 def stays_in_domain(placed: BlockSite) -> bool:
@@ -80,13 +103,23 @@ def is_among(inner: Site, point: Sequence[Index], outer: Site, values: Sequence[
 
 def runs_same_instances(old: BlockSite, new: BlockSite) -> bool:
     pairs = [((old.site, old.values), (new.site, new.values))]
-    may_be_empty = not all(old.site.entry.is_nonnegative(extent - 1) for extent in old.reduce_extents)
-    if old.block.init is not None and may_be_empty:
+    if old.may_be_empty or new.may_be_empty:
         before, after = find_init_site(old), find_init_site(new)
         if not before.pinned or not after.pinned:
             return False
         pairs.append(((before, tuple(old.spatial_values)), (after, tuple(new.spatial_values))))
     return all(is_among(*a, *b) and is_among(*b, *a) for a, b in pairs)
+
+
+def check_inits_stay_inside(accesses: Accesses, uses: Iterable[Access], site: Site) -> None:
+    """Refuse to serve `uses` from the loops of `site`, if one is an init's that also runs when such a loop is empty."""
+    for use in uses:
+        for block in (stmt for stmt in use.site.path if isinstance(stmt, Block) and stmt.init in use.site.path):
+            if loop := next((x for x in accesses.blocks[block].skippable_loops if x.var in site.variables), None):
+                cause = (
+                    f'the init of block "{block.name}" uses {use.buffer.name} even when loop {loop.var.name} is empty'
+                )
+                raise DataflowError(cause, "call decompose_reduction first")
 
 
 def folds_properly(placed: BlockSite) -> bool:

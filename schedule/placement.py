@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -14,9 +14,9 @@ from loopwright.ir.analysis.profile import Profile
 from loopwright.ir.analysis.sites import Site
 from loopwright.ir.conditions import as_condition, tighten
 from loopwright.ir.expr import Buffer, Expr, Var
-from loopwright.ir.index import Index, of_atom
+from loopwright.ir.index import Digit, Index, of_atom, to_index
 from loopwright.ir.ranges import Ranges
-from loopwright.ir.stmt import For
+from loopwright.ir.stmt import BlockIter, For
 from loopwright.ir.visit import conjunction
 from loopwright.schedule.rebinding import new_loop, ranges_inside
 
@@ -30,9 +30,13 @@ class Placement:
     constraints: list[Index]
     outer: Ranges
 
-    def predicate(self, more: Iterable[Index] = ()) -> Expr:
-        """Those of the constraints, with `more`, that the loops do not already make true."""
+    def predicate(self, more: Iterable[Index] = (), *, may_be_empty: bool = False) -> Expr:
+        """Those of the constraints, with `more`, that the loops do not already make true.
+
+        The init of a reduction that `may_be_empty` runs where a loop does not, and cannot count on its extent.
+        """
         ranges = ranges_inside(self.outer, self.loops)
+        ranges = ranges.without_facts() if may_be_empty else ranges
         needed: list[Index] = []
         for constraint in (*more, *self.constraints):
             constraint = tighten(ranges.simplify(constraint))
@@ -72,31 +76,65 @@ def place(site: Site, wanted: Sequence[Span | None], domain: Sequence[Span], kee
     return Placement(loops, point, constraints, outer)
 
 
+def without_conditions(uses: Sequence[Access]) -> list[Access]:
+    """`uses` as if no predicate or condition kept them from running in any iteration."""
+    sites = {use.statement_site: attrs.evolve(use.statement_site, constraints=()) for use in uses}
+    return [attrs.evolve(use, site=sites[use.statement_site], statement_site=sites[use.statement_site]) for use in uses]
+
+
 def fixed_loops(site: Site, buffer: Buffer) -> list[Var]:
     """The loops of `site` that stand still while one copy of `buffer` is in use."""
     return [loop.var for loop in site.loops if not spans_loop(buffer, loop.stmt)]
 
 
 def solve_iterators(
-    profile: Profile, uses: Sequence[Access], region: Sequence[Span | None], whole: bool
+    profile: Profile, uses: Sequence[Access], region: Sequence[Span | None], ranges: Ranges, whole: bool
 ) -> dict[Var, Span]:
-    """The range of each iterator that alone decides an axis of `uses`, the block's own accesses to one buffer.
+    """The range of each iterator that an axis decides, of `uses`, the block's own accesses to one buffer.
 
     The instances in it touch `region` at all, or with `whole`, touch nothing else along that axis.
     """
-    iterators = [it.var for it in profile.spatial + profile.reduce]
+    domain = {it.var: it for it in profile.spatial + profile.reduce}
     solved: dict[Var, Span] = {}
-    for own, span in zip(bound_accesses(uses, iterators, guarded=False), region, strict=True):
+    for own, span in zip(bound_accesses(uses, domain, guarded=False), region, strict=True):
         if own is None or span is None or own.low.terms != own.high.terms:
             continue
-        moving = [atom for atom in own.low.terms if varies(of_atom(atom), iterators)]
-        if len(moving) == 1 and isinstance(var := moving[0], Var) and var not in solved:
-            scale = own.low.terms[var]
-            near, far = (own.low, own.high) if whole else (own.high, own.low)
-            low, high = span.low - near.without(var), span.high - far.without(var)
-            if scale < 0:
-                low, high, scale = -high, -low, -scale
-            solved[var] = Span(low.ceildiv(scale), high // scale)
+        moving = Index({atom: scale for atom, scale in own.low.terms.items() if varies(of_atom(atom), domain)})
+        near, far = (own.low, own.high) if whole else (own.high, own.low)
+        solved = _invert(moving, Span(span.low - near + moving, span.high - far + moving), domain, ranges) | solved
+    return solved
+
+
+def _invert(index: Index, span: Span, domain: Mapping[Var, BlockIter], ranges: Ranges) -> dict[Var, Span]:
+    """Ranges of the iterators outside which `index`, a sum of terms that all move with them, leaves `span`."""
+    if len(index.terms) != 1:
+        return _invert_tiles(index, span, domain, ranges)
+    ((atom, scale),) = index.terms.items()
+    low, high = (span.low, span.high) if scale > 0 else (-span.high, -span.low)
+    span = Span(low.ceildiv(abs(scale)), high // abs(scale))
+    if isinstance(atom, Digit) and atom.modulus is None and all(part in domain for part in atom.source.terms):
+        source, shift = Index(atom.source.terms), atom.source.constant
+        undivided = Span(span.low * atom.divisor - shift, (span.high + 1) * atom.divisor - 1 - shift)
+        return _invert(source, undivided, domain, ranges)
+    return {atom: span} if isinstance(atom, Var) else {}
+
+
+def _invert_tiles(index: Index, span: Span, domain: Mapping[Var, BlockIter], ranges: Ranges) -> dict[Var, Span]:
+    """`outer * step + inner`, where `inner` stays below `step`, as in a pooling window or a reshape."""
+    if not index.terms or not all(atom in domain and scale > 0 for atom, scale in index.terms.items()):
+        return {}
+    outer, step = max(index.terms.items(), key=lambda term: term[1])
+    inner = index.without(outer)
+    inside = ranges.with_loops((it.var, to_index(it.start), to_index(it.extent)) for it in domain.values())
+    least, most = inside.bounds(inner)
+    if least < 0 or most >= step or step == 1:
+        return {}
+    assert isinstance(outer, Var)
+    first, last = ranges.simplify(span.low // step), ranges.simplify(span.high // step)
+    solved = {outer: Span(first, last)}
+    if first == last:
+        within = Span(ranges.simplify(span.low % step), ranges.simplify(span.high % step))
+        solved |= _invert(inner, within, domain, ranges)
     return solved
 
 

@@ -6,7 +6,7 @@ import attrs
 
 from loopwright.ir.analysis.sites import BlockSite, Guard, Loop, Site
 from loopwright.ir.analysis.tiling import is_one_to_one
-from loopwright.ir.index import Index, constant, of_atom
+from loopwright.ir.index import Index, constant, extreme, of_atom
 
 
 def find_init_site(placed: BlockSite) -> Site:
@@ -19,9 +19,23 @@ def find_init_site(placed: BlockSite) -> Site:
 def _constrain_to_start(placed: BlockSite) -> Site:
     at_start = (bound for offset in placed.reduce_offsets if offset != 0 for bound in (offset, -offset))
     site = placed.site
+    if placed.may_be_empty:
+        return _widen_for_empty_domain(placed)
     if any(offset.has_data for offset in placed.reduce_offsets):
         return attrs.evolve(site, guards=(*site.guards, Guard(None)))
     return attrs.evolve(site, constraints=(*site.constraints, *at_start))
+
+
+def _widen_for_empty_domain(placed: BlockSite) -> Site:
+    """A site that holds the runs that an empty reduce domain adds. Its guard says that it holds more than all runs."""
+    site, spatial = placed.site, placed.site.loops_in(placed.spatial_values)
+    absent = {loop.var for loop in site.loops if loop not in spatial}
+    loops = tuple(
+        attrs.evolve(x, extent=extreme("max", x.extent, constant(1))) if x in placed.skippable_loops else x
+        for x in site.loops
+    )
+    constraints = tuple(c for c in site.constraints if absent.isdisjoint(c.variables))
+    return attrs.evolve(site, loops=loops, constraints=constraints, guards=(Guard(None),))
 
 
 def _is_zero(index: Index, site: Site) -> bool:
@@ -47,6 +61,7 @@ def _find_pinned_site(placed: BlockSite) -> Site | None:
     at_first = [c.substitute(first) for c in site.constraints if first.keys() & c.variables]
     at_first = [c for c in at_first if not site.loop_ranges.is_nonnegative(c)]
     outer = site.outer_ranges([loop.var for loop in others])
+    outer = outer.without_facts() if placed.may_be_empty else outer
     if not all(outer.is_nonnegative(loop.extent - 1) for loop in loops):
         with_terms = outer.given(extent - 1 for extent in placed.reduce_extents)
         if at_first or site.guards or not all(with_terms.is_nonnegative(loop.extent - 1) for loop in loops):

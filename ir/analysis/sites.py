@@ -115,6 +115,21 @@ class BlockSite:
         return [e for it, e in zip(self.block.iters, self.extents, strict=True) if it.kind is IterKind.REDUCE]
 
     @cached_property
+    def may_be_empty(self) -> bool:
+        """Whether the block has an init that may run alone, for a reduce domain with no points."""
+        extents = () if self.block.init is None else self.reduce_extents
+        ranges = self.site.loop_ranges.without_facts() if any(extent.terms for extent in extents) else self.site.entry
+        return not all(ranges.is_nonnegative(extent - 1) for extent in extents)
+
+    @cached_property
+    def skippable_loops(self) -> list[Loop]:
+        """The loops that may have no iteration while the init still runs."""
+        if not self.may_be_empty:
+            return []
+        spatial, ranges = self.site.loops_in(self.spatial_values), self.site.loop_ranges.without_facts()
+        return [x for x in self.site.loops if x not in spatial and not ranges.is_nonnegative(x.extent - 1)]
+
+    @cached_property
     def reduce_loops(self) -> list[Loop]:
         return self.site.loops_in(self.reduce_offsets)
 

@@ -19,6 +19,7 @@ from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.dataflow import describe, is_by, scope_child
 from loopwright.schedule.errors import BadArgumentError
 from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.instances import check_inits_stay_inside
 from loopwright.schedule.primitive import primitive
 from loopwright.schedule.refusals import DataflowError
 from loopwright.schedule.stage import Stage
@@ -41,7 +42,8 @@ def cache_read(
 ) -> BlockRV:
     """Copy a buffer that `block` reads to a new one, `<buffer>_<scope>`, and return the block that copies.
 
-    Every reader in the scope then reads the copy, or only `consumer_blocks` if they are given.
+    Every reader in the scope that no writer separates from `block` then reads the copy, or only `consumer_blocks` if
+    they are given.
 
     Before:                        After sch.cache_read("y", 0, "local"):
         for i in range(6):             for ax0 in range(6):
@@ -57,11 +59,21 @@ def cache_read(
     if updater := next((read for read in reads if scope_child(read) in writers), None):
         raise DataflowError(f"{describe(updater)} also writes {buffer.name}", "use cache_write or cache_inplace for it")
     if not consumer_blocks:
-        reads = [read for read in stage.accesses.reads(buffer) if scope_child(read) not in writers]
+        reads = _reads_beside(stage, reads[0], writes)
     level, position, region = _find_mirror(stage, reads, writes) or _find_snapshot(stage, reads, writes)
+    if sch.state.enable_check:
+        check_inits_stay_inside(stage.accesses, reads + writes, level.site)
     copy = level.copy(buffer, cache, cache.name, region)
     level.commit(position, copy, redirect(reads, buffer, cache), [cache])
     return sch.new_block(stage.sref_of(find_block(copy)))
+
+
+def _reads_beside(stage: Stage, read: Access, writes: list[Access]) -> list[Access]:
+    """The loads that can share a copy with `read`: those of blocks that only read, with no store in between."""
+    accesses, writers = stage.accesses, {scope_child(write) for write in writes}
+    sides = [accesses.precedes(write, read) for write in writes]
+    reads = (other for other in accesses.reads(read.buffer) if scope_child(other) not in writers)
+    return [other for other in reads if [accesses.precedes(write, other) for write in writes] == sides]
 
 
 def _find_mirror(
@@ -122,6 +134,7 @@ def cache_write(
     box = find_written_box(level, writes)
     if sch.state.enable_check:
         check_cache_is_complete(stage, level, moved, others, box)
+        check_inits_stay_inside(stage.accesses, writes, level.site)
         if position == own:
             raise DataflowError(
                 f"another use of {buffer.name} shares a condition with {stage}", "cache a block outside it"

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from loopwright.ir.analysis.accesses import Access
+from loopwright.ir.analysis.accesses import Access, group_by_buffer
 from loopwright.ir.analysis.boxes import Span, bound_accesses, find_exact_box
 from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.analysis.profile import Profile, profile_of
 from loopwright.ir.expr import Expr, Var
-from loopwright.ir.index import Index, of_atom
+from loopwright.ir.index import Digit, Index, combine, of_atom
 from loopwright.ir.stmt import For, IterKind, statements
+from loopwright.ir.visit import conjunction
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.dataflow import Stretch, check_same_values, describe, is_by
 from loopwright.schedule.errors import BadArgumentError
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.instances import (
+    Conditions,
+    check_inits_stay_inside,
+    find_instance_conditions,
     folds_properly,
     has_whole_folds,
     runs_each_once,
@@ -26,7 +30,14 @@ from loopwright.schedule.instances import (
     stays_in_domain,
     uses_its_surroundings,
 )
-from loopwright.schedule.placement import Placement, fixed_loops, place, solve_iterators, unite_solutions
+from loopwright.schedule.placement import (
+    Placement,
+    fixed_loops,
+    place,
+    solve_iterators,
+    unite_solutions,
+    without_conditions,
+)
 from loopwright.schedule.primitive import primitive
 from loopwright.schedule.primitives.inline import inline_producer
 from loopwright.schedule.primitives.loops import check_nesting
@@ -34,6 +45,8 @@ from loopwright.schedule.rebinding import nest
 from loopwright.schedule.refusals import DataflowError, StructureError
 from loopwright.schedule.sref import SRef
 from loopwright.schedule.stage import Stage, child_position, edit, insert
+
+Solver = Callable[["_Move", list[Access]], dict[Var, Span]]
 
 
 class _Move:
@@ -59,15 +72,26 @@ class _Move:
         """The other blocks' loads of what this one writes."""
         return [use for b in self.profile.outputs for use in self.stage.accesses.reads(b) if not self.is_own(use)]
 
-    def place(self, solved: dict[Var, Span]) -> Placement:
-        placed = self.stage.placed
-        domain = [Span(start, start + extent - 1) for start, extent in zip(placed.starts, placed.extents, strict=True)]
-        return place(self.site, [solved.get(it.var) for it in placed.block.iters], domain, self.keeps_units)
+    def place(self, uses: list[Access], solve: Solver) -> Placement:
+        """Loops for the instances that `solve` finds for `uses`, which are other blocks' accesses under the loop.
 
-    def finish(self, placement: Placement, predicate: Expr) -> Stage:
+        As in TVM, the extents follow from the loops around `uses` alone. Their conditions only add to the predicate.
+        """
+        placed = self.stage.placed
+        exact = solve(self, uses)
+        loose = solve(self, without_conditions(uses)) if any(use.site.constraints for use in uses) else exact
+        domain = [Span(start, start + extent - 1) for start, extent in zip(placed.starts, placed.extents, strict=True)]
+        placement = place(self.site, [loose.get(it.var) for it in placed.block.iters], domain, self.keeps_units)
+        for it, value in zip(placed.block.iters, placement.point, strict=True):
+            if (span := exact.get(it.var)) is not None and span != loose.get(it.var):
+                placement.constraints.extend((value - span.low, span.high - value))
+        return placement
+
+    def finish(self, placement: Placement, constraints: Iterable[Index], guards: Iterable[Expr]) -> Stage:
         """Make the move, and check that the block's own loads keep their values."""
         stage = self.stage
-        block = attrs.evolve(stage.block, bindings=placement.bindings, predicate=predicate)
+        predicate = placement.predicate(constraints, may_be_empty=stage.placed.may_be_empty)
+        block = attrs.evolve(stage.block, bindings=placement.bindings, predicate=conjunction([predicate, *guards]))
         loop = self.loop.with_body(insert(self.loop.body, self._position(), nest(placement.loops, block)))
         stage.commit(edit(stage.root.body, [(self.site.path, loop), (stage.site.path, None)]))
         moved = Stage(stage.state, stage.sref)
@@ -78,7 +102,9 @@ class _Move:
 
     def _position(self) -> int:
         accesses, body = self.stage.accesses, self.loop.body
-        writes = (use for buffer in self.profile.inputs for use in accesses.writes(buffer))
+        writes = [use for buffer in self.profile.inputs for use in accesses.writes(buffer)]
+        if own := accesses.under(self.stage.block):
+            writes = [use for use in writes if accesses.precedes(use, own[0])]
         earliest = max((child_position(body, use.site) + 1 for use in _inside(writes, self.loop)), default=0)
         latest = min(
             (child_position(body, use.site) for use in _inside(self.readers(), self.loop)),
@@ -117,24 +143,29 @@ def check_movable(stage: Stage) -> None:
 
 def move_producer(stage: Stage, loop: SRef[For], keeps_units: bool, index: int) -> None:
     move = _Move(stage, loop, keeps_units, index)
-    profile, readers = move.profile, move.readers()
+    readers = move.readers()
     if move.is_checked:
+        if not stage.placed.reduce_offsets:
+            move.before = Stretch.of_producer(stage.accesses, stage.site, [move.site], readers)
         _check_producer(move, readers)
-    solutions = []
-    for buffer in profile.outputs:
-        if reads := [read for read in _inside(readers, move.loop) if read.buffer is buffer]:
-            needed = bound_accesses(reads, fixed_loops(move.site, buffer), guarded=False)
-            writes = [use for use in profile.uses[buffer] if use.is_write]
-            solutions.append(solve_iterators(profile, writes, needed, whole=False))
-    if not solutions:
+    if not (reads := _inside(readers, move.loop)):
         cause = f"nothing in loop {move.loop.var.name} reads what {stage} writes"
         raise DataflowError(cause, "pass a loop of a consumer, or use reverse_compute_at to move a consumer")
-    spatial = {it.var for it in profile.spatial}
-    solved = {var: span for var, span in unite_solutions(solutions, move.site.loop_ranges).items() if var in spatial}
-    placement = move.place(solved)
-    moved = move.finish(placement, placement.predicate(_producer_constraints(move, readers, placement.point)))
+    placement = move.place(reads, _solve_producer)
+    moved = move.finish(placement, *_producer_constraints(move, readers, placement.point))
     if move.is_checked:
         _check_starts_afresh(moved, len(move.site.loops))
+
+
+def _solve_producer(move: _Move, reads: list[Access]) -> dict[Var, Span]:
+    """The spatial points that write what `reads` load in one iteration."""
+    profile, ranges, solutions = move.profile, move.site.loop_ranges, []
+    for buffer, group in group_by_buffer(reads).items():
+        needed = bound_accesses(group, fixed_loops(move.site, buffer), guarded=False)
+        writes = [use for use in profile.uses[buffer] if use.is_write]
+        solutions.append(solve_iterators(profile, writes, needed, ranges, whole=False))
+    spatial = {it.var for it in profile.spatial}
+    return {var: span for var, span in unite_solutions(solutions, ranges).items() if var in spatial}
 
 
 def _check_producer(move: _Move, readers: list[Access]) -> None:
@@ -148,6 +179,7 @@ def _check_producer(move: _Move, readers: list[Access]) -> None:
     if stray := next((read for read in readers if move.loop.var not in read.site.variables), None):
         cause = f"{describe(stray)} reads {stray.buffer.name} outside loop {name}"
         raise DataflowError(cause, "choose a loop around every consumer, or give that one its own copy with cache_read")
+    check_inits_stay_inside(stage.accesses, readers, move.site)
     if not move.profile.is_repeatable:
         raise DataflowError(
             f"{stage} reads what its output held before, so it cannot be recomputed", "leave it where it is"
@@ -171,20 +203,20 @@ def _check_starts_afresh(stage: Stage, depth: int) -> None:
             )
 
 
-def _producer_constraints(move: _Move, readers: list[Access], point: list[Index]) -> list[Index]:
+def _producer_constraints(move: _Move, readers: list[Access], point: list[Index]) -> Conditions:
     """What keeps the moved block to instances that it runs now, or to ones that are harmless."""
     stage = move.stage
-    if not stage.site.guards and (box := find_exact_box(stage.site, stage.placed.values, ())):
-        return box.constraints_on(point)
+    if (conditions := find_instance_conditions(stage.placed, point)) is not None:
+        return conditions
     if not move.is_checked:
-        return []
+        return [], []
     has_whole_sums = not stage.placed.reduce_offsets or has_whole_folds(stage.placed)
     if (
         has_whole_sums
         and move.profile.is_in_bounds
         and all(is_covered(stage.accesses, read) for read in distinct(readers))
     ):
-        return []
+        return [], []
     raise StructureError(
         f"the instances of {stage} that run now cannot be described in new loops", "move it before reshaping it"
     )
@@ -233,43 +265,60 @@ def reverse_compute_at(
     stage = Stage(sch.state, sref)
     move = _Move(stage, sch.loop_sref(loop), preserve_unit_loops, index)
     placement, constraints = _place_consumer(move)
-    box = None if stage.site.guards else find_exact_box(stage.site, stage.placed.values, ())
-    moved = move.finish(
-        placement, placement.predicate([*(box.constraints_on(placement.point) if box else ()), *constraints])
-    )
+    own, guards = find_instance_conditions(stage.placed, placement.point) or ([], [])
+    moved = move.finish(placement, [*own, *constraints], guards)
     if move.is_checked:
         check_consumer_moved(stage, moved, move.before)
 
 
 def _place_consumer(move: _Move) -> tuple[Placement, list[Index]]:
     """The instances whose inputs one iteration produces, and the constraints that skip what it leaves out."""
-    solved: dict[Var, Span] = {}
-    sources = []
-    for buffer in move.profile.inputs:
-        if writes := _inside(move.stage.accesses.writes(buffer), move.loop):
-            fixed = fixed_loops(move.site, buffer)
-            produced = bound_accesses(writes, fixed)
-            for var, span in solve_iterators(move.profile, move.profile.uses[buffer], produced, whole=True).items():
-                if var not in solved or move.site.loop_ranges.is_less(span.extent, solved[var].extent):
-                    solved[var] = span
-            sources.append((writes, fixed, distinct(move.profile.uses[buffer])))
-    if not sources:
+    profile, accesses = move.profile, move.stage.accesses
+    stores = _inside((write for buffer in profile.inputs for write in accesses.writes(buffer)), move.loop)
+    if not stores:
         cause = f"nothing in loop {move.loop.var.name} writes what {move.stage} reads"
         raise DataflowError(cause, "pass a loop of a producer, or use compute_at to move a producer")
-    placement = move.place(solved)
+    placement, sources = move.place(stores, _solve_consumer), group_by_buffer(stores)
     values = {it.var: value for it, value in zip(move.stage.block.iters, placement.point, strict=True)}
     constraints = []
-    for writes, fixed, reads in sources:
+    for buffer, writes in sources.items():
+        fixed, reads = fixed_loops(move.site, buffer), distinct(profile.uses[buffer])
         # The first store to an element, such as a reduction's init, is made whether or not any term follows.
-        write = writes[0] if _is_folding(writes[-1]) and not writes[0].site.pinned.intersection(fixed) else writes[-1]
-        box = find_exact_box(write.site, write.indices, fixed)
+        pinned = writes[0].site.pinned
+        is_first_whole = pinned.isdisjoint(fixed) and (pinned or not writes[0].in_init)
+        write = writes[0] if _is_folding(writes[-1]) and is_first_whole else writes[-1]
         # A load that is guarded, or that moves with the block's own loops, says nothing about which instances can run.
         plain = [r for r in reads if not r.site.constraints and not r.site.guards and len(r.site.loops) == len(values)]
-        for read in plain if box else ():
-            assert box is not None
-            constraints += box.constraints_on([index.substitute(values) for index in read.indices])
-    constraints += _wait_for_sums(move, [writes[-1] for writes, _, _ in sources], placement.point)
+        constraints += _among_stores(write, fixed, [[index.substitute(values) for index in r.indices] for r in plain])
+    constraints += _wait_for_sums(move, [writes[-1] for writes in sources.values()], placement.point)
     return placement, [constraint for constraint in constraints if not constraint.has_data]
+
+
+def _among_stores(write: Access, fixed: list[Var], elements: list[list[Index]]) -> list[Index]:
+    """What must be at least 0 for `write` to store each of `elements` while the `fixed` loops stand still."""
+    if box := find_exact_box(write.site, write.indices, fixed):
+        return [constraint for element in elements for constraint in box.constraints_on(element)]
+    # A tile of a fused loop is no box, until the axes that are its digits are joined again.
+    digits = {axis: atom.divisor for axis, index in enumerate(write.indices) if isinstance(atom := index.atom, Digit)}
+
+    def joined(indices: Sequence[Index]) -> list[Index]:
+        others = (index for axis, index in enumerate(indices) if axis not in digits)
+        return [write.site.ranges.simplify(combine((indices[axis], step) for axis, step in digits.items())), *others]
+
+    box = find_exact_box(write.site, joined(write.indices), fixed) if len(digits) > 1 else None
+    return [constraint for element in elements for constraint in box.constraints_on(joined(element))] if box else []
+
+
+def _solve_consumer(move: _Move, writes: list[Access]) -> dict[Var, Span]:
+    """The instances that load only what `writes` store in one iteration."""
+    profile, ranges = move.profile, move.site.loop_ranges
+    solved: dict[Var, Span] = {}
+    for buffer, group in group_by_buffer(writes).items():
+        produced = bound_accesses(group, fixed_loops(move.site, buffer))
+        for var, span in solve_iterators(profile, profile.uses[buffer], produced, ranges, whole=True).items():
+            if var not in solved or ranges.is_less(span.extent, solved[var].extent):
+                solved[var] = span
+    return solved
 
 
 def _is_folding(write: Access) -> bool:
@@ -280,8 +329,15 @@ def _wait_for_sums(move: _Move, writes: list[Access], point: list[Index]) -> lis
     """Under a producer's reduction loop, only the last iteration has the sums that the consumer needs."""
     producers = [move.stage.accesses.blocks[write.block] for write in writes if write.block is not None]
     reducing = {loop.var for placed in producers for loop in placed.reduce_loops}
-    unused = [x for x in move.site.loops if x.var in reducing and x not in move.site.loops_in(point)]
-    return [of_atom(x.var) - (x.start + x.extent - 1) for x in unused]
+    used = move.site.loops_in(point)
+    waits = [of_atom(x.var) - (x.start + x.extent - 1) for x in move.site.loops if x.var in reducing and x not in used]
+    for placed in producers:  # A loop that is both spatial and reducing ends a sum each time that its digit is last.
+        mixed = set(placed.site.loops_in(placed.spatial_values))
+        for offset, extent in zip(placed.reduce_offsets, placed.reduce_extents, strict=True):
+            loops = placed.site.loops_in([offset])
+            if mixed.intersection(loops) and all(x.var in move.site.variables for x in loops):
+                waits.append(offset - (extent - 1))
+    return waits
 
 
 def check_consumer_moved(stage: Stage, moved: Stage, before: Stretch) -> None:

@@ -9,11 +9,12 @@ import attrs
 from loopwright.ir.analysis.boxes import find_exact_box
 from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.analysis.dependence import distinct
+from loopwright.ir.analysis.hull import varies
 from loopwright.ir.analysis.profile import profile_of
 from loopwright.ir.analysis.reductions import find_stored_values
 from loopwright.ir.conditions import as_condition, tighten
 from loopwright.ir.expr import Buffer, Expr, Load, Var, find_constant
-from loopwright.ir.index import Index, to_index
+from loopwright.ir.index import Digit, Index, combine, of_atom, to_index
 from loopwright.ir.rename import defined_variables
 from loopwright.ir.stmt import Block, IterKind, Stmt, sequence
 from loopwright.ir.visit import (
@@ -72,32 +73,58 @@ def solve_subscripts(
     stage: Stage, pattern: Sequence[Expr], needed: set[Var]
 ) -> Callable[[Sequence[Expr]], dict[Var, Expr]]:
     """A function from an element to the block's iterators at which the subscripts `pattern` name that element."""
+    axes = [Var("axis", "int64") for _ in pattern]
+    solved: dict[Var, Index] = {}
     iterators = {it.var for it in stage.block.iters}
-    axes: dict[Var, tuple[int, int, Index]] = {}
-    for axis, index in enumerate(map(to_index, pattern)):
-        for var in iterators.intersection(index.terms):
-            if (
-                abs(scale := index.terms[var]) == 1
-                and not index.has_data
-                and not iterators & index.without(var).variables
-            ):
-                axes.setdefault(var, (axis, scale, index.without(var)))
-    units = {
-        it.var: it.start
-        for it in stage.block.iters
-        if it.var not in axes and find_constant(it.extent) == 1 and stays_in_domain(stage.placed)
-    }
-    if missing := (needed & iterators) - axes.keys() - units.keys():
+    equations = [(index, of_atom(axis)) for index, axis in zip(map(to_index, pattern), axes, strict=True)]
+    for index, value in equations:
+        solved = _solve_alone(index, value, iterators) | solved
+    if iterators - solved.keys() and stays_in_domain(stage.placed):
+        solved = {it.var: to_index(it.start) for it in stage.block.iters if find_constant(it.extent) == 1} | solved
+        solved = _solve_tiles(stage, equations, solved) | solved
+    if missing := (needed & iterators) - solved.keys():
         cause = (
             f"in {stage}, the subscripts [{', '.join(map(str, pattern))}] do not give the iterator {missing.pop().name}"
         )
         raise StructureError(cause, "move it with compute_at or reverse_compute_at instead")
 
     def iterators_at(element: Sequence[Expr]) -> dict[Var, Expr]:
-        found = {var: ((to_index(element[axis]) - rest) * scale).compact() for var, (axis, scale, rest) in axes.items()}
-        return {**units, **found}
+        values = {axis: to_index(index) for axis, index in zip(axes, element, strict=True)}
+        return {var: index.substitute(values).compact() for var, index in solved.items()}
 
     return iterators_at
+
+
+def _solve_alone(index: Index, value: Index, iterators: set[Var]) -> dict[Var, Index]:
+    """The one iterator in `index`, if that is linear in it, where `index` equals `value`."""
+    for var in iterators.intersection(index.terms):
+        if not varies(rest := index.without(var), iterators):
+            return {var: (value - rest) // index.terms[var]}
+    return {}
+
+
+def _solve_tiles(stage: Stage, equations: list[tuple[Index, Index]], known: dict[Var, Index]) -> dict[Var, Index]:
+    """The iterators that a subscript joins, as in [i * 4 + j], or that several divide, as in [i // 4, i % 4]."""
+    iters = stage.block.iters
+    domain = stage.accesses.entry.with_loops((it.var, to_index(it.start), to_index(it.extent)) for it in iters)
+    unknown = {it.var for it in iters} - known.keys()
+    solved: dict[Var, Index] = {}
+    for index, value in equations:
+        rest = Index({atom: scale for atom, scale in index.terms.items() if atom in unknown})
+        if varies(index - rest, unknown):
+            continue
+        value -= (index - rest).substitute(known)
+        for var, step in sorted(rest.terms.items(), key=lambda term: -term[1]):
+            least, most = domain.bounds(rest := rest.without(var))
+            if not 0 <= least <= most < step:
+                break
+            assert isinstance(var, Var)
+            solved[var], value = value // step, value % step
+    for var in unknown - solved.keys():
+        digits = [(i.atom, value) for i, value in equations if isinstance(i.atom, Digit) and i.atom.source.atom is var]
+        if domain.simplify(combine((of_atom(digit), digit.divisor) for digit, _ in digits)).atom is var:
+            solved[var] = combine((value, digit.divisor) for digit, value in digits)
+    return solved
 
 
 def _replace_loads(stmt: Stmt, buffer: Buffer, replace: Callable[[Load], Expr]) -> Stmt:
@@ -133,7 +160,7 @@ def inline_producer(stage: Stage) -> None:
     consumers = [block for block in dict.fromkeys(map(scope_child, reads)) if block is not None]
     if stray := next((read for read in reads if scope_child(read) is None), None):
         raise StructureError(f"{describe(stray)} reads {buffer.name}", "put that statement in a block")
-    before = Stretch.between(stage.accesses, [stage.site, *(read.site for read in reads)])
+    before = Stretch.of_producer(stage.accesses, stage.site, [read.site for read in reads], reads)
     if state.enable_check:
         _check_reads_are_produced(stage, buffer, before)
 

@@ -114,7 +114,7 @@ def _infer_extents(loop: For, factors: list[int | None], ranges: Ranges) -> list
     if not ranges.is_nonnegative(total - extent):
         cause = f"the factors multiply to {total}, which is below the extent {loop.extent} of loop {loop.var.name}"
         raise BadArgumentError(cause, "make one factor None, or choose larger ones")
-    if not ranges.is_nonnegative(extent - 1) and _blocks_with_init(loop):
+    if not ranges.without_facts().is_nonnegative(extent - 1) and _blocks_with_init(loop):
         raise StructureError(
             f"loop {loop.var.name} may be empty, which its reduction must still see", "make one factor None"
         )
@@ -164,9 +164,8 @@ def _fusable_extents(loops: list[For], ranges: Ranges) -> list[Index]:
         extents.append(extent if ranges.is_nonnegative(extent) else extreme("max", extent, constant(0)))
     if len(loops) > 1 and (0 in extents or product(extents).constant > MAX_EXTENT):
         raise StructureError("the fused loop would be empty, or too long to count", "leave these loops as they are")
-    maybe_empty = {
-        loop.var for loop, extent in zip(loops, extents, strict=True) if not ranges.is_nonnegative(extent - 1)
-    }
+    bare = ranges.without_facts()  # An init runs even where a loop further out is empty.
+    maybe_empty = {loop.var for loop, extent in zip(loops, extents, strict=True) if not bare.is_nonnegative(extent - 1)}
     for block in _blocks_with_init(loops[-1]) if maybe_empty else ():
         rows = zip(block.iters, block.bindings, strict=True)
         spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
