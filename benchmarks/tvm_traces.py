@@ -30,6 +30,7 @@ def compare(program: Path, rounds: int) -> float:
     ours, theirs = lw.build(sch), tvm_peer.build(tvm_peer.replay_json(tvm_peer.parse(text), sch.trace.as_json()))
     arrays = [random_array(param, np.random.default_rng(at)) for at, param in enumerate(sch.mod["main"].params)]
     tensors = tvm_peer.tensors(arrays)
+    arrays = [np.from_dlpack(tensor) for tensor in tvm_peer.tensors(arrays)]  # Aligned just as TVM's are.
     ours(*arrays)
     theirs(*tensors)
     # The two add a reduction's terms in different orders, so the error goes with the largest sums.
