@@ -20,7 +20,7 @@ from loopwright.schedule.refusals import DataflowError
 
 
 class Stretch:
-    """The accesses of a scope in one iteration of its `depth` outer loops, without the statements `outside` a change."""
+    """A scope's accesses in one iteration of its `depth` outer loops, without the statements `outside` a change."""
 
     def __init__(self, accesses: Accesses, outside: frozenset[Stmt], depth: int = 0) -> None:
         self.accesses = accesses

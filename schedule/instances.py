@@ -25,7 +25,7 @@ Conditions = tuple[list[Index], list[Expr]]
 
 
 def uses_its_surroundings(placed: BlockSite) -> bool:
-    """Whether the block uses a loop or let variable around it other than through its iterators, or data to bind them."""
+    """Whether the block uses a variable around it other than through its iterators, or data to bind them."""
     around = {var for stmt in placed.site.path[:-1] for var in defined_variables(stmt)}
     has_data = any(value.has_data for value in placed.values) or loads_in(*own_expressions(placed.block))
     return bool(has_data) or not around.isdisjoint(variables_used_inside(placed.block))
@@ -123,7 +123,7 @@ def check_inits_stay_inside(accesses: Accesses, uses: Iterable[Access], site: Si
 
 
 def folds_properly(placed: BlockSite) -> bool:
-    """Whether each spatial point that runs gets its terms once each, the init's first, in an order that keeps the result.
+    """Whether each spatial point gets its terms once each, the init's first, in an order that keeps the result.
 
     A point may be computed several times over, if each time is whole.
     """
@@ -140,7 +140,7 @@ def folds_properly(placed: BlockSite) -> bool:
 
 
 def has_whole_folds(placed: BlockSite) -> bool:
-    """Whether one iteration of the loops outside the reduction runs the whole reduce domain of each point that it runs."""
+    """Whether one iteration of the loops outside the reduction runs each of its points' whole reduce domain."""
     site = placed.site
     fixed = site.variables[: placed.reduce_depth]
     box = find_exact_box(site, placed.values, fixed)

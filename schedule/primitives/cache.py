@@ -79,7 +79,7 @@ def _reads_beside(stage: Stage, read: Access, writes: list[Access]) -> list[Acce
 def _find_mirror(
     stage: Stage, reads: list[Access], writes: list[Access]
 ) -> tuple[Level, int, list[Span | None]] | None:
-    """A copy that follows all writers within their loops and takes what they wrote, so that the two buffers stay equal."""
+    """A copy that follows all writers within their loops and takes what they wrote, so that both stay equal."""
     if not writes:
         return None
     level = Level.around(stage, [reads[0].site, *(write.site for write in writes)])
@@ -168,8 +168,9 @@ def check_cache_is_complete(
         if rival is not None and not read.is_under(stage.block):
             raise DataflowError(f"{describe(rival)} also writes {buffer.name}", "leave consumer_blocks out")
         if not is_covered(accesses, read, len(level.site.loops) if rival else 0, writes):
-            cause = f"{describe(read)} reads elements of {buffer.name} that {stage} did not write, and the cache would lack them"
-            raise DataflowError(cause, "cache the block before decomposing it, or use cache_inplace")
+            cause = f"{describe(read)} reads elements of {buffer.name} that {stage} did not write"
+            way_out = "cache the block before decomposing it, or use cache_inplace"
+            raise DataflowError(f"{cause}, and the cache would lack them", way_out)
     if box is not None:
         return
     # The copy also takes elements that are written later. That is harmless if nobody looks at them before then.

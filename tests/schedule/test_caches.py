@@ -44,9 +44,9 @@ def test_a_write_back_skips_what_the_block_skips():
 def test_a_copy_is_taken_after_an_overwrite():
     body = stage("B", "i=8", "B[vi] = A[vi]") + stage("bump", "i=4", "A[vi] = 5") + stage("C", "i=8", "C[vi] = A[vi]")
     sch = checked(func := program("A[8] B[8] C[8]", body))
-    c = sch.get_block("C")
-    assert_refused(sch, lambda: sch.cache_read(c, 0, "local"), DataflowError, "between the loads")
-    sch.cache_read(c, 0, "local", consumer_blocks=[c])
+    b, c = sch.get_block("B"), sch.get_block("C")
+    assert_refused(sch, lambda: sch.cache_read(c, 0, "local", [b, c]), DataflowError, "between the loads")
+    sch.cache_read(c, 0, "local")
     assert names(sch) == ["B", "bump", "A_local", "C"]
     assert_keeps_result(func, sch)
 
