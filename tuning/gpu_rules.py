@@ -184,12 +184,17 @@ def bind_points(sch: Schedule, block: BlockRV, target: GpuTarget) -> None:
     if not stage.reduce and attempt(sch, lambda: _transpose(sch, stage, order)):
         return
 
+    producers = [] if stage.reduce else find_stages(sch, sch.get_producers(block))
+    producers = [each for each in producers if each.reduce and _is_read_once_by(each, stage)]
+
     def steps() -> None:
         loops = plain_loops(sch, stage)
         sch.reorder(*(loops[axis] for axis in (*order, *stage.reduce)))
-        is_large = points(order) >= 4 * 256 * ENOUGH_BLOCKS and not stage.reduce
+        is_large = points(order) >= 4 * 256 * ENOUGH_BLOCKS and not stage.reduce and not producers
         widest = _vector_width(stage, order[-1]) if is_large else 1
-        _bind_points(sch, [loops[axis] for axis in order], choose(sch, (1, widest), widest))
+        thread = _bind_points(sch, [loops[axis] for axis in order], choose(sch, (1, widest), widest))
+        for producer in producers:
+            attempt(sch, lambda: sch.compute_at(producer.handle, thread))  # noqa: B023
         if points(stage.reduce) <= 32 and not any(axis.is_symbolic for axis in stage.reduce):
             for axis in stage.reduce:
                 sch.unroll(loops[axis])
@@ -197,7 +202,15 @@ def bind_points(sch: Schedule, block: BlockRV, target: GpuTarget) -> None:
     attempt(sch, steps)
 
 
-def _bind_points(sch: Schedule, loops: Sequence[LoopRV], width: int) -> None:
+def _is_read_once_by(producer: Stage, stage: Stage) -> bool:
+    """Whether each instance of `stage` reads one result of `producer`, and no other instance reads that."""
+    reads = [operand for operand in stage.inputs if any(operand.buffer is each.buffer for each in producer.outputs)]
+    wide = [axis for axis in stage.axes if axis.extent > 1]
+    return len(reads) == 1 and all(reads[0].find_dimension(axis) is not None for axis in wide)
+
+
+def _bind_points(sch: Schedule, loops: Sequence[LoopRV], width: int) -> LoopRV:
+    """Gives the loop over threads."""
     loop = fused(sch, loops)
     count = ceildiv(extent_of(sch, loop), width)
     best = next((threads for threads in (256, 128, 64) if count >= threads * ENOUGH_BLOCKS), WARP_THREADS)
@@ -207,6 +220,7 @@ def _bind_points(sch: Schedule, loops: Sequence[LoopRV], width: int) -> None:
     sch.bind(thread, "threadIdx.x")
     for vector in lane:
         sch.vectorize(vector)
+    return thread
 
 
 def _transpose(sch: Schedule, stage: Stage, order: list[Axis]) -> None:
