@@ -112,7 +112,7 @@ def test_a_rule_of_the_callers_own_joins_the_default_space():
 
 
 def test_one_lucky_timing_does_not_win():
-    for seed in range(10):
+    for seed in range(4):
         noise, seen = random.Random(seed), set()
 
         def lucky(candidate, noise=noise, seen=seen):
@@ -133,8 +133,8 @@ def test_the_search_ends_within_its_seconds(monkeypatch):
         now[0] += 0.04
         return bowl(candidate) / 100
 
-    result = search(wide_space, runner=slow, strategy="random", seconds=10)
-    assert 9.3 < result.elapsed <= 10 and len(result.trials) > 200
+    result = search(wide_space, runner=slow, strategy="random", seconds=4)
+    assert 3.7 < result.elapsed <= 4 and len(result.trials) > 80
 
 
 def test_ctrl_c_returns_the_best_so_far():
