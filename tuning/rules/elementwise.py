@@ -6,10 +6,12 @@ from loopwright.backends.target import Target
 from loopwright.ir.dtypes import size_in_bytes
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
-from loopwright.tuning.rules.choices import attempt, choose, choose_flag
+from loopwright.tuning.rules.choices import attempt, choose
 from loopwright.tuning.rules.loops import (
     TASKS_A_CORE,
+    bypass_caches,
     extent_of,
+    fetch_ahead,
     find_vector_axis,
     plain_loops,
     share_among_threads,
@@ -40,11 +42,9 @@ def stream_elementwise(sch: Schedule, block: BlockRV, target: Target) -> None:
 def _stream(sch: Schedule, stage: Stage, along: Axis, is_threaded: bool, target: Target) -> None:
     loops = plain_loops(sch, stage)
     across, is_transposed = _find_second_axis(stage, along)
-    footprint = sum({operand.buffer: operand.bytes for operand in (*stage.inputs, *stage.outputs)}.values())
     # A tile that writes part of a cache line past the caches is slower than one that does not.
     fills_lines = across is None or along.extent * size_in_bytes(stage.dtype) % target.cache_line_bytes == 0
-    if footprint > target.l3_bytes // 4 and choose_flag(sch, footprint > target.l3_bytes and fills_lines):
-        sch.annotate(stage.handle, "nontemporal", 1)
+    bypass_caches(sch, stage, target, is_likely=fills_lines)
     rest = [axis for axis in stage.axes if axis not in (along, across)]
     if across is None:
         outer = _stream_rows(sch, stage, rest, along, loops, is_threaded, target)
@@ -111,4 +111,5 @@ def _stream_tiles(
     sch.reorder(*outer, rows_outer, columns_outer, columns_middle, rows_middle, rows_inner, columns_inner)
     sch.unroll(rows_inner)
     sch.vectorize(columns_inner)
+    fetch_ahead(sch, columns_middle, (1, 2, 4, 8))
     return [rows_outer, columns_outer]

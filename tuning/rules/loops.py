@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loopwright.backends.target import Target
 from loopwright.schedule.handles import LoopRV
 from loopwright.schedule.schedule import Schedule
-from loopwright.tuning.rules.choices import attempt, balance, choose_flag
+from loopwright.tuning.rules.choices import attempt, balance, choose, choose_flag
 from loopwright.tuning.rules.stage import Axis, Stage, estimate
 
 #: Below this many scalar instructions, waking the workers costs more than it saves.
@@ -51,6 +51,19 @@ def share_among_threads(sch: Schedule, loops: Sequence[LoopRV], target: Target) 
     return False
 
 
+def bypass_caches(sch: Schedule, stage: Stage, target: Target, is_likely: bool) -> None:
+    """Sample non-temporal stores, which pay when the stage's data cannot stay in the last cache anyway."""
+    footprint = sum({operand.buffer: operand.bytes for operand in (*stage.inputs, *stage.outputs)}.values())
+    if footprint > target.l3_bytes // 4 and choose_flag(sch, is_likely and footprint > target.l3_bytes):
+        sch.annotate(stage.handle, "nontemporal", 1)
+
+
+def fetch_ahead(sch: Schedule, loop: LoopRV, distances: Sequence[int]) -> None:
+    """Sample a prefetch distance. The model trusts the hardware's prefetcher, so only a search finds a better one."""
+    if distance := choose(sch, distances, 0):
+        sch.annotate(loop, "prefetch", distance)
+
+
 def find_vector_axis(stage: Stage, lanes: int) -> Axis | None:
     """The axis along which the most data lies side by side. Stores count double."""
 
@@ -76,6 +89,11 @@ def vectorize_inside(
             loop for loop in sch.get_loops(stage.handle) if any(sch.get(loop) is sch.get(x) for x in loops.values())
         ]
         sch.reorder(*(loop for loop in nested if sch.get(loop) is not sch.get(loops[axis])), loops[axis])
-        sch.vectorize(loops[axis])
+        # With no width of its own, the loop gets the one that lowering estimates to be best.
+        lanes = target.lanes(stage.dtype)
+        vectors = (
+            choose(sch, (1, 2, 4, 8), 0) if not axis.is_reduce and extent_of(sch, loops[axis]) >= 16 * lanes else 0
+        )
+        sch.vectorize(sch.split(loops[axis], [None, vectors * lanes])[1] if vectors else loops[axis])
 
     attempt(sch, steps)

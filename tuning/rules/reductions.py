@@ -8,6 +8,7 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.rules.choices import attempt, balance, ceildiv, choose
 from loopwright.tuning.rules.loops import (
     TASKS_A_CORE,
+    fetch_ahead,
     find_vector_axis,
     plain_loops,
     share_among_threads,
@@ -77,6 +78,7 @@ def _fold_rows(sch: Schedule, stage: Stage, along: Axis, is_threaded: bool, targ
         sch.reverse_compute_at(stage.handle, outer[-1])
         sch.unroll(partial[-2])
         sch.vectorize(partial[-1])
+        fetch_ahead(sch, partial[-3], (8, 16, 32, 64))
     if is_threaded:
         share_among_threads(sch, outer, target)
 

@@ -13,6 +13,7 @@ from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.rules.choices import attempt, ceildiv, choose, choose_flag
 from loopwright.tuning.rules.loops import (
+    bypass_caches,
     extent_of,
     find_vector_axis,
     moved_loops,
@@ -99,6 +100,8 @@ def _fuse(
         vectorize_inside(sch, producer, moved_loops(sch, producer), target)
     if (axis := find_vector_axis(stage, target.lanes(stage.dtype))) in loops:
         vectorize_inside(sch, stage, loops, target, axis)
+    if not stage.reduce:
+        bypass_caches(sch, stage, target, is_likely=False)
     if is_threaded:
         share_among_threads(sch, outer, target)
 
