@@ -10,6 +10,7 @@ def schedule(sch: lw.Schedule, target: lw.Target) -> None:
     step, lane = sch.split(j, [None, target.cache_line_bytes // 4])
     sch.reorder(strip, step, row, lane)
     sch.annotate("C", "nontemporal", 1)
+    sch.annotate(step, "prefetch", 2)  # The hardware cannot foresee a walk down A's columns.
     sch.parallel(strip)
     sch.unroll(row)
     sch.vectorize(lane)

@@ -102,14 +102,17 @@ def _stream_tiles(
     """Register tiles, unrolled across and vectorized along, within cache tiles. Returns the loops over those."""
     lanes, line = target.lanes(stage.dtype), target.cache_line_bytes // size_in_bytes(stage.dtype)
     is_light = stage.cost <= 64
+    # Rows a power of two apart evict each other, so each cache line of them must be used up at once.
+    strides = (each.stride(axis) * size_in_bytes(each.buffer.dtype) for each in stage.inputs for axis in stage.axes)
+    is_aliased = any(stride and stride % 1024 == 0 for stride in strides)
     rows = choose(sch, (1, 2, 4, 8, 16) if is_light else (1, 2, 4), (8 if is_transposed else 4) if is_light else 1)
     width = lanes * choose(sch, (1, 2, 4), max(line // lanes, 1) if is_light else 1)
-    stacked = choose(sch, (1, 2, 4, 8), max(line // rows, 1)) if is_transposed else 1
+    stacked = choose(sch, (1, 2, 4, 8), max(line // rows, 1) if is_aliased else 1) if is_transposed else 1
     run = choose(sch, (0, 4, 16, 64), 0) if extent_of(sch, along) > 16 * width else 0
     rows_outer, rows_middle, rows_inner = sch.split(across, [None, stacked, rows])
     columns_outer, columns_middle, columns_inner = sch.split(along, [None, run, width] if run else [1, None, width])
     sch.reorder(*outer, rows_outer, columns_outer, columns_middle, rows_middle, rows_inner, columns_inner)
     sch.unroll(rows_inner)
     sch.vectorize(columns_inner)
-    fetch_ahead(sch, columns_middle, (1, 2, 4, 8))
+    fetch_ahead(sch, columns_middle, (1, 2, 4, 8), 2 if is_transposed and stage.footprint > target.l3_bytes else 0)
     return [rows_outer, columns_outer]

@@ -53,14 +53,13 @@ def share_among_threads(sch: Schedule, loops: Sequence[LoopRV], target: Target) 
 
 def bypass_caches(sch: Schedule, stage: Stage, target: Target, is_likely: bool) -> None:
     """Sample non-temporal stores, which pay when the stage's data cannot stay in the last cache anyway."""
-    footprint = sum({operand.buffer: operand.bytes for operand in (*stage.inputs, *stage.outputs)}.values())
-    if footprint > target.l3_bytes // 4 and choose_flag(sch, is_likely and footprint > target.l3_bytes):
+    if stage.footprint > target.l3_bytes // 4 and choose_flag(sch, is_likely and stage.footprint > target.l3_bytes):
         sch.annotate(stage.handle, "nontemporal", 1)
 
 
-def fetch_ahead(sch: Schedule, loop: LoopRV, distances: Sequence[int]) -> None:
-    """Sample a prefetch distance. The model trusts the hardware's prefetcher, so only a search finds a better one."""
-    if distance := choose(sch, distances, 0):
+def fetch_ahead(sch: Schedule, loop: LoopRV, distances: Sequence[int], best: int = 0) -> None:
+    """Sample a prefetch distance in iterations of `loop`, where 0 leaves it to the hardware."""
+    if distance := choose(sch, (0, *distances), best):
         sch.annotate(loop, "prefetch", distance)
 
 

@@ -114,6 +114,11 @@ class Stage:
         return self.reduction is not None and 0 < 2 * largest <= points(self.axes)
 
     @property
+    def footprint(self) -> int:
+        """The bytes of all the buffers that it touches."""
+        return sum({operand.buffer: operand.bytes for operand in (*self.inputs, *self.outputs)}.values())
+
+    @property
     def work(self) -> int:
         return points(self.axes) * self.cost
 
