@@ -234,6 +234,24 @@ def group_by_buffer(accesses: Iterable[Access]) -> dict[Buffer, list[Access]]:
     return groups
 
 
+def find_sample(use: Access, advanced: int | None = None) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The loops' values and the element, if `use` surely runs in the first iteration of every loop.
+
+    The loop at the depth `advanced` is in its second iteration instead.
+    """
+    site = use.site
+    if site.guards or any(loop.start.terms or loop.extent.terms for loop in site.loops):
+        return None
+    offsets = [int(number == advanced) for number in range(len(site.loops))]
+    values = {loop.var: loop.start + offset for loop, offset in zip(site.loops, offsets, strict=True)}
+    element = [index.substitute(values) for index in use.indices]
+    slack = [constraint.substitute(values) for constraint in site.constraints]
+    slack += [loop.extent - 1 - offset for loop, offset in zip(site.loops, offsets, strict=True)]
+    if any(index.terms for index in element + slack) or any(index.constant < 0 for index in slack):
+        return None
+    return tuple(value.constant for value in values.values()), tuple(index.constant for index in element)
+
+
 def collect_accesses(func: PrimFunc, scope: Block | None = None) -> Accesses:
     """The accesses in the body of `func`, or in that of its block `scope`, whose iterators then count as parameters."""
     scope = scope or func.body

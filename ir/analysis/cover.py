@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from loopwright.ir.analysis import exact
-from loopwright.ir.analysis.accesses import Access, Accesses
+from loopwright.ir.analysis.accesses import Access, Accesses, find_sample
 from loopwright.ir.analysis.boxes import bound_indices, find_exact_box
 from loopwright.ir.analysis.sites import Site, shared_depth
 from loopwright.ir.expr import Var
@@ -71,7 +71,7 @@ def is_covered(accesses: Accesses, read: Access, depth: int = 0, writes: Sequenc
     writes = accesses.writes(read.buffer) if writes is None else writes
     if fast_cover_depth(accesses, read, writes) >= depth:
         return True
-    if not writes:
+    if not writes or (find_sample(read) and not any(accesses.precedes(write, read) for write in writes)):
         return False
     try:
         return exact.are_written_before(read, [(write, accesses.precedes(write, read)) for write in writes], depth)

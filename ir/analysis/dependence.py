@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from loopwright.ir.analysis import exact
-from loopwright.ir.analysis.accesses import Access, Accesses, collect_accesses, group_by_buffer
+from loopwright.ir.analysis.accesses import Access, Accesses, collect_accesses, find_sample, group_by_buffer
 from loopwright.ir.analysis.boxes import bound_accesses
 from loopwright.ir.analysis.hull import varies
 from loopwright.ir.analysis.liveness import find_home
@@ -193,25 +193,10 @@ def find_carried_dependence(
 def _find_obvious_conflict(uses: Sequence[Access], depth: int) -> Conflict | None:
     """Most loops that carry a dependence show it in their first two iterations, and isl need not be loaded."""
     for first, second in _pairs(uses):
-        a, b = _sample(first, depth, 0), _sample(second, depth, 1)
+        a, b = find_sample(first), find_sample(second, depth)
         if a and b and a[0][:depth] == b[0][:depth] and a[1] == b[1]:
             return Conflict(first, second, exact.Witness(a[0], b[0], a[1], is_certain=True))
     return None
-
-
-def _sample(use: Access, depth: int, iteration: int) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-    """The loops' values and the element, at one iteration of the loop at `depth` and the first of all others."""
-    site = use.site
-    if site.guards or any(loop.start.terms or loop.extent.terms for loop in site.loops):
-        return None
-    offsets = [iteration * (number == depth) for number in range(len(site.loops))]
-    values = {loop.var: loop.start + offset for loop, offset in zip(site.loops, offsets, strict=True)}
-    element = [index.substitute(values) for index in use.indices]
-    slack = [constraint.substitute(values) for constraint in site.constraints]
-    slack += [loop.extent - 1 - offset for loop, offset in zip(site.loops, offsets, strict=True)]
-    if any(index.terms for index in element + slack) or any(index.constant < 0 for index in slack):
-        return None
-    return tuple(value.constant for value in values.values()), tuple(index.constant for index in element)
 
 
 def spans_loop(buffer: Buffer, loop: For) -> bool:

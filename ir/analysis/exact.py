@@ -6,30 +6,22 @@ Every query has an operation limit, and says so when it cannot decide.
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import functools
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import attrs
 
 from loopwright.ir.analysis.accesses import Access
+from loopwright.ir.analysis.integer_sets import IntegerSet, Row, find_point, is_in_union
+from loopwright.ir.analysis.integer_sets import UndecidedError as UndecidedError
 from loopwright.ir.analysis.sites import Site, shared_depth
 from loopwright.ir.expr import LOGICAL, Binary, Const, Expr, Var
 from loopwright.ir.index import Atom, Digit, Extreme, Index, Opaque, of_atom, to_index
 from loopwright.ir.visit import is_index_comparison
 
-#: The most operations that isl may spend on one question.
-OPERATION_LIMIT = 400_000
-_THREAD = threading.local()
-
 #: Given the names of two iterations' variables, a formula that relates them.
 Order = Callable[[Sequence[str], Sequence[str]], str]
-
-
-class UndecidedError(Exception):
-    """The exact tier cannot answer. This never leaves the analyses."""
 
 
 @attrs.frozen
@@ -42,105 +34,129 @@ class Witness:
     is_certain: bool
 
 
-class _Formula:
-    """Writes isl text, and notes whether anything had to be left out."""
+class _Parameters:
+    """The sizes and outer iterators of one question. A product of sizes counts as one more size."""
 
     def __init__(self) -> None:
-        self.parameters: dict[Atom, str] = {}
-        self.assumptions: list[str] = []
-        self.omissions = 0
-        self.is_linear = True
+        self.names: dict[Atom, str] = {}
+        self.bounds: list[Row] = []
 
-    def names(self, site: Site, prefix: str) -> dict[Var, str]:
-        return {var: f"{prefix}{number}" for number, var in enumerate(site.variables)}
-
-    def index(self, index: Index, site: Site, names: dict[Var, str]) -> str:
-        terms = [f"{scale}*({self._atom(atom, site, names)})" for atom, scale in index.terms.items()]
-        return " + ".join([*terms, str(index.constant)])
-
-    def _atom(self, atom: Atom, site: Site, names: dict[Var, str]) -> str:
-        if atom in names:
-            return names[atom]
-        if isinstance(atom, Digit):
-            quotient = f"floor(({self.index(atom.source, site, names)})/{atom.divisor})"
-            return quotient if atom.modulus is None else f"({quotient}) mod {atom.modulus}"
-        if isinstance(atom, Extreme):
-            return f"{atom.op}({self.index(atom.a, site, names)}, {self.index(atom.b, site, names)})"
-        if any(isinstance(leaf, Opaque) or leaf in names for leaf in of_atom(atom).leaves):
-            raise UndecidedError
-        if atom not in self.parameters:  # A product of sizes counts as one more size.
-            self.parameters[atom] = name = f"p{len(self.parameters)}"
-            self.is_linear &= isinstance(atom, Var)
+    def name(self, atom: Atom, site: Site) -> str:
+        if atom not in self.names:
+            self.names[atom] = name = f"p{len(self.names)}"
             if (low := site.entry.bounds(of_atom(atom))[0]) >= 0:
-                self.assumptions.append(f"{name} >= {low}")
-        return self.parameters[atom]
+                self.bounds.append(((name, 1), ("", -low)))
+        return self.names[atom]
 
-    def _condition(self, condition: Expr | None, site: Site, names: dict[Var, str]) -> str:
-        if isinstance(condition, Const):
-            return "0 = 0" if condition.value else "0 = 1"
-        if isinstance(condition, Binary) and condition.op in LOGICAL:
-            a, b = (self._condition(side, site, names) for side in condition.operands)
-            return f"({a} {condition.op} {b})"
-        if isinstance(condition, Binary) and is_index_comparison(condition):
-            gap = self.index(to_index(condition.a) - to_index(condition.b), site, names)
-            return (
-                f"({gap} < 0 or {gap} > 0)" if condition.op == "!=" else f"({gap} {condition.op.replace('==', '=')} 0)"
-            )
-        raise UndecidedError
+    @property
+    def are_independent(self) -> bool:
+        return all(isinstance(atom, Var) for atom in self.names)
 
-    def points(self, site: Site, indices: Sequence[Index], names: dict[Var, str]) -> str:
-        """The iterations of `site`, with e0, e1, ... as the values of `indices`."""
+
+class _Builder:
+    """Gathers the constraints of one set, and notes whether anything had to be left out."""
+
+    def __init__(self, parameters: _Parameters) -> None:
+        self.parameters = parameters
+        self.is_exact = True
+        self.formulas: list[str] = []
+        self._equalities: list[Row] = []
+        self._inequalities: list[Row] = []
+        self._hidden: dict[tuple[object, ...], str] = {}
+
+    def add_site(self, site: Site, indices: Sequence[Index], prefix: str) -> None:
+        """The iterations of `site`, named by `prefix`, with e0, e1, ... as the values of `indices`."""
         constraints = list(site.constraints)
         for loop in site.loops:
             constraints += [of_atom(loop.var) - loop.start, loop.start + loop.extent - 1 - of_atom(loop.var)]
-        clauses = ["0 = 0"]
         for constraint in constraints:
             with self._or_omit():
-                clauses.append(f"{self.index(constraint, site, names)} >= 0")
+                self._inequalities.append(self._row(constraint, site, prefix))
         for guard in site.guards:
             with self._or_omit():
-                clauses.append(self._condition(guard.condition, site, names))
-        for axis, index in enumerate(indices):
-            low, high = site.ranges.bounds(index) if index.has_data else (None, None)
-            clauses += [] if low is None else [f"{low} <= e{axis} <= {high}"]
+                self.formulas.append(self._condition(guard.condition, site, prefix))
+        for element, index in zip(_names("e", len(indices)), indices, strict=True):
+            if index.has_data:
+                low, high = site.ranges.bounds(index)
+                self._inequalities += [((element, 1), ("", -low)), ((element, -1), ("", high))]
             with self._or_omit():
-                clauses.append(f"e{axis} = {self.index(index, site, names)}")
-        return " and ".join(clauses)
+                self._equalities.append((*self._row(index, site, prefix), (element, -1)))
 
     @contextlib.contextmanager
     def _or_omit(self) -> Iterator[None]:
         try:
             yield
         except UndecidedError:
-            self.omissions += 1
+            self.is_exact = False
 
-    def set(self, dimensions: Sequence[str], formula: str) -> Any:
-        text = " and ".join([*self.assumptions, f"({formula})"])
-        parameters = ", ".join(self.parameters.values())
-        return _isl().Set(f"[{parameters}] -> {{ [{', '.join(dimensions)}] : {text} }}", _THREAD.context)
+    def _row(self, index: Index, site: Site, prefix: str) -> Row:
+        rows = [(self._atom(atom, site, prefix), scale) for atom, scale in index.terms.items()]
+        return _sum(((("", 1),), index.constant), *rows)
+
+    def _atom(self, atom: Atom, site: Site, prefix: str) -> Row:
+        if isinstance(atom, Var) and atom in site.variables:
+            return ((f"{prefix}{site.variables.index(atom)}", 1),)
+        if isinstance(atom, Digit):
+            source = self._row(atom.source, site, prefix)
+            quotient = self._quotient(source, atom.divisor)
+            if atom.modulus is None:
+                return quotient
+            return _sum((quotient, 1), (self._quotient(source, atom.divisor * atom.modulus), -atom.modulus))
+        if isinstance(atom, Extreme):
+            a, b = (_text(self._row(side, site, prefix)) for side in (atom.a, atom.b))
+            if (key := (atom.op, a, b)) not in self._hidden:
+                self._hidden[key] = f"h{len(self._hidden)}"
+                self.formulas.append(f"{self._hidden[key]} = {atom.op}({a}, {b})")
+            return ((self._hidden[key], 1),)
+        if any(isinstance(leaf, Opaque) or leaf in site.variables for leaf in of_atom(atom).leaves):
+            raise UndecidedError
+        return ((self.parameters.name(atom, site), 1),)
+
+    def _quotient(self, source: Row, divisor: int) -> Row:
+        if divisor == 1:
+            return source
+        if (key := (source, divisor)) not in self._hidden:
+            self._hidden[key] = f"h{len(self._hidden)}"
+            remainder = (*source, (self._hidden[key], -divisor))
+            self._inequalities += [remainder, _sum((remainder, -1), ((("", 1),), divisor - 1))]
+        return ((self._hidden[key], 1),)
+
+    def _condition(self, condition: Expr | None, site: Site, prefix: str) -> str:
+        if isinstance(condition, Const):
+            return "0 = 0" if condition.value else "0 = 1"
+        if isinstance(condition, Binary) and condition.op in LOGICAL:
+            a, b = (self._condition(side, site, prefix) for side in condition.operands)
+            return f"({a} {condition.op} {b})"
+        if isinstance(condition, Binary) and is_index_comparison(condition):
+            gap, op = _text(self._row(to_index(condition.a) - to_index(condition.b), site, prefix)), condition.op
+            return f"({gap} < 0 or {gap} > 0)" if op == "!=" else f"({gap} {op.replace('==', '=')} 0)"
+        raise UndecidedError
+
+    def finish(self, dimensions: Sequence[str], hidden: Sequence[str] = ()) -> IntegerSet:
+        return IntegerSet(
+            tuple(self.parameters.names.values()),
+            tuple(dimensions),
+            (*hidden, *self._hidden.values()),
+            tuple(self._equalities),
+            (*self._inequalities, *self.parameters.bounds),
+            tuple(self.formulas),
+        )
 
 
-@functools.cache
-def _isl() -> Any:
-    import islpy
-
-    return islpy
-
-
-@contextlib.contextmanager
-def _limited() -> Iterator[None]:
-    if not hasattr(_THREAD, "context"):
-        _THREAD.context = _isl().Context()
-        _THREAD.context.set_max_operations(OPERATION_LIMIT)
-    _THREAD.context.reset_operations()
-    try:
-        yield
-    except _isl().Error as error:
-        raise UndecidedError from error
+def _sum(*scaled: tuple[Row, int]) -> Row:
+    total: dict[str, int] = collections.defaultdict(int)
+    for row, factor in scaled:
+        for name, scale in row:
+            total[name] += scale * factor
+    return tuple((name, scale) for name, scale in total.items() if scale)
 
 
-def _elements(rank: int) -> list[str]:
-    return [f"e{axis}" for axis in range(rank)]
+def _text(row: Row) -> str:
+    return " + ".join(f"{scale}*{name}" if name else str(scale) for name, scale in row) or "0"
+
+
+def _names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{number}" for number in range(count)]
 
 
 def lexicographic(depths: Sequence[int], or_equal: bool = False) -> Order:
@@ -168,20 +184,15 @@ def find_meeting(
     first: tuple[Site, Sequence[Index]], second: tuple[Site, Sequence[Index]], order: Order
 ) -> Witness | None:
     """An iteration of each site, related by `order`, in which the two lists of indices may be equal."""
-    formula = _Formula()
-    x, y = formula.names(first[0], "x"), formula.names(second[0], "y")
-    xs, ys = list(x.values()), list(y.values())
-    text = f"{formula.points(*first, x)} and {formula.points(*second, y)} and {order(xs, ys)}"
-    dimensions = xs + ys + _elements(len(first[1]))
-    with _limited():
-        found = formula.set(dimensions, text)
-        if found.is_empty():
-            return None
-        point = found.sample_point()
-        values = [point.get_coordinate_val(_isl().dim_type.set, n).to_python() for n in range(len(dimensions))]
+    builder = _Builder(parameters := _Parameters())
+    builder.add_site(*first, "x")
+    builder.add_site(*second, "y")
+    xs, ys = _names("x", len(first[0].loops)), _names("y", len(second[0].loops))
+    builder.formulas.append(order(xs, ys))
+    if (values := find_point(builder.finish(xs + ys + _names("e", len(first[1]))))) is None:
+        return None
     middle, end = len(xs), len(xs) + len(ys)
-    is_certain = not formula.omissions and formula.is_linear
-    return Witness(tuple(values[:middle]), tuple(values[middle:end]), tuple(values[end:]), is_certain)
+    return Witness(values[:middle], values[middle:end], values[end:], builder.is_exact and parameters.are_independent)
 
 
 def are_written_before(read: Access, writes: Sequence[tuple[Access, bool]], depth: int) -> bool:
@@ -199,24 +210,17 @@ def are_written_before(read: Access, writes: Sequence[tuple[Access, bool]], dept
 
 def is_subset(inner: tuple[Site, Sequence[Index]], outers: Sequence[tuple[Site, Sequence[Index], Order]]) -> bool:
     """Whether each value of `inner` is a value of one of `outers`, at an iteration that their order allows."""
-    formula = _Formula()
-    y = formula.names(inner[0], "y")
-    dimensions = [*y.values(), *_elements(len(inner[1]))]
-    wanted = formula.points(*inner, y)
-    is_sure = not formula.omissions
-    covers = []
+    wanted = _Builder(parameters := _Parameters())
+    wanted.add_site(*inner, "y")
+    ys, covers = _names("y", len(inner[0].loops)), []
     for site, indices, order in outers:
-        x, before = formula.names(site, "x"), formula.omissions
-        text = f"{formula.points(site, indices, x)} and {order(list(x.values()), list(y.values()))}"
-        if formula.omissions == before:
-            covers.append(f"exists ({', '.join(x.values())} : {text})" if x else text)
-        is_sure &= formula.omissions == before
-    with _limited():
-        rest = formula.set(dimensions, wanted)
-        for cover in covers:
-            rest = rest.subtract(formula.set(dimensions, cover))
-        if rest.is_empty():
-            return True
-    if not is_sure or not formula.is_linear:
+        covers.append((cover := _Builder(parameters), xs := _names("x", len(site.loops))))
+        cover.add_site(site, indices, "x")
+        cover.formulas.append(order(xs, ys))
+    dimensions = ys + _names("e", len(inner[1]))
+    usable = tuple(cover.finish(dimensions, xs) for cover, xs in covers if cover.is_exact)
+    if is_in_union(wanted.finish(dimensions), usable):
+        return True
+    if not (wanted.is_exact and len(usable) == len(covers) and parameters.are_independent):
         raise UndecidedError
     return False
