@@ -9,7 +9,8 @@ import attrs
 from loopwright.backends.cuda.nodes import is_bound, serialized
 from loopwright.backends.cuda.target import AXES
 from loopwright.backends.lowering.nodes import Program, written_buffers
-from loopwright.ir.analysis.dependence import find_carried_dependence
+from loopwright.ir.analysis.dependence import Conflict, find_carried_dependence
+from loopwright.ir.analysis.reductions import find_reduction
 from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import Var
 from loopwright.ir.stmt import Block, For, ForKind, PrimFunc, Stmt, statements
@@ -34,6 +35,11 @@ def check_something_is_bound(func: PrimFunc) -> None:
             )
 
 
+def _is_within_reduction(conflict: Conflict) -> bool:
+    block = conflict.first.block
+    return block is not None and block is conflict.second.block and find_reduction(block) is not None
+
+
 def check_bindings(program: Program, independent: Container[Var]) -> Program:
     """A proved conflict is a BuildError. A loop that cannot be decided, or that is parallel, becomes serial."""
     notes: list[str] = []
@@ -54,10 +60,8 @@ def check_bindings(program: Program, independent: Container[Var]) -> Program:
             return new
         if is_bound(stmt, "threadIdx"):
             conflict = find_carried_dependence(program.func, stmt, allow_reduction=True, allow_copies=True)
-        if conflict is None:
-            return serialized(
-                new, "data selects its reduction's element, or the bounds of a loop inside it vary", notes
-            )
+        if conflict is None or (is_bound(stmt, "threadIdx") and _is_within_reduction(conflict)):
+            return serialized(new, "its reduction's element or the bounds of its loops are too irregular", notes)
         if conflict.is_proved:
             raise BuildError(f"loop {stmt.var.name} cannot be bound to {stmt.thread}: {conflict}. Make it serial")
         return serialized(new, str(conflict), notes)

@@ -13,12 +13,12 @@ import attrs
 from loopwright.backends.cuda.nodes import is_bound
 from loopwright.backends.cuda.target import MOST_THREADS
 from loopwright.backends.lowering.nodes import guarded
-from loopwright.ir.analysis.accesses import Accesses, collect_accesses
-from loopwright.ir.analysis.dependence import is_reduction_with_init_first
+from loopwright.ir.analysis.accesses import Access, Accesses, collect_accesses
+from loopwright.ir.analysis.dependence import are_commuting_updates, find_use_after, is_reduction_with_init_first
 from loopwright.ir.analysis.hull import varies
 from loopwright.ir.analysis.liveness import find_home
 from loopwright.ir.analysis.reductions import Reduction, find_reduction
-from loopwright.ir.analysis.sites import Loop, Site
+from loopwright.ir.analysis.sites import BlockSite, Loop, Site
 from loopwright.ir.conditions import as_condition, compare
 from loopwright.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Select, Var
 from loopwright.ir.index import Index, constant, of_atom
@@ -73,7 +73,7 @@ def _find_plan(func: PrimFunc, accesses: Accesses, block: Block) -> _Plan | None
         """Whether the accumulators can wait for their terms until the loop at `depth` has ended."""
         uses, inner = accesses.under(site.loops[depth].stmt), site.variables[depth:]
         return not any(varies(end, inner) for loop in site.loops[depth:] for end in (loop.start, loop.extent)) and all(
-            is_reduction_with_init_first([use for use in uses if use.buffer is buffer], depth) for buffer in buffers
+            _are_updates_last(accesses, [use for use in uses if use.buffer is buffer], depth) for buffer in buffers
         )
 
     if not carrying or any(index.has_data for index in indices):
@@ -82,9 +82,30 @@ def _find_plan(func: PrimFunc, accesses: Accesses, block: Block) -> _Plan | None
         return None
     while depth > home and _is_only_folded(site.loops[depth - 1], spatial) and can_defer(depth - 1):
         depth -= 1
+    if block.init is not None and _may_init_alone(accesses.blocks[block], depth):
+        return None
     kept = [x for x in site.loops[depth:] if x in spatial or (is_bound(x.stmt) and x.extent != 1)]
     targets = [Load(buffer, stores[buffer].indices) for buffer in buffers]
     return _Plan(block, reduction, targets, site, depth, carrying, kept)
+
+
+def _are_updates_last(accesses: Accesses, uses: Sequence[Access], depth: int) -> bool:
+    """Whether `uses` of an accumulator are one reduction's, and its init never follows an update of its element."""
+    if is_reduction_with_init_first(uses, depth):
+        return True
+    updates, inits = ([use for use in uses if use.in_init == in_init] for in_init in (False, True))
+    if not are_commuting_updates(updates) or any(use.block is not updates[0].block for use in inits):
+        return False
+    return not any(find_use_after(accesses, update, init, depth) for update in updates for init in inits)
+
+
+def _may_init_alone(placed: BlockSite, depth: int) -> bool:
+    """Whether a loop outside `depth` may be empty and so run the init, which the new block would hide from it."""
+    site, spatial = placed.site, placed.site.loops_in(placed.spatial_values)
+    return any(
+        loop not in spatial and not site.outer_ranges(site.variables[:position]).is_nonnegative(loop.extent - 1)
+        for position, loop in enumerate(site.loops[:depth])
+    )
 
 
 def _is_only_folded(loop: Loop, spatial: Sequence[Loop]) -> bool:

@@ -281,6 +281,30 @@ def test_a_reduction_whose_inner_bounds_depend_on_the_thread_runs_serially():
     assert "runs serially" in simulate(rows(body)).notes[0]
 
 
+def test_a_reduction_crosses_threads_under_a_loop_that_fuses_results_and_terms():
+    func = fold(FOLDS["sum"][0])
+    sch = lw.Schedule(func)
+    i, k = sch.get_loops(sch.get_block("R"))
+    outer, inner = sch.split(k, [None, 3])
+    sch.bind(inner, "threadIdx.x")
+    sch.fuse(i, outer)
+    assert not simulate(sch, func).notes
+
+
+def test_an_empty_loop_around_a_reduction_across_threads_still_runs_the_init():
+    body = """for i0, k0 in T.grid(0, 1):
+    with T.sblock("Y"):
+        i, k = T.axis.remap("RR", [i0, k0])
+        with T.init():
+            Y[0, 0] = 77
+        Y[0, 0] = Y[0, 0] - X[i, k]"""
+    sch = lw.Schedule(func := rows(body))
+    sch.cache_read("Y", 0, "local")
+    sch.bind(sch.split(sch.get_loops(sch.get_block("Y"))[1], [None, 2])[1], "threadIdx.x")
+    sch.bind(sch.get_loops(sch.get_block("X_local"))[0], "blockIdx.x")
+    simulate(sch, func)
+
+
 def test_sizes_are_symbolic_and_checked_at_the_launch():
     func = fold(FOLDS["sum"][0], shape="(n, m)")
     sch = lw.Schedule(func)
