@@ -34,6 +34,8 @@ def find_init_obstacle(accesses: Accesses, block: Block, loop: For) -> str | Non
         return f"loop {loop.var.name} lies inside the reduction loop {placed.reduce_loops[0].var.name}"
     if not all(isinstance(stmt, (For, Seq)) for stmt in between[:-1]):
         return f'a condition, a let or another block stands between loop {loop.var.name} and block "{block.name}"'
+    if any(use.in_init and use.buffer in block.allocations for use in accesses.under(block)):
+        return f'the init uses a buffer that block "{block.name}" allocates for each instance'
     if any(loads_in(*own_expressions(stmt)) for stmt in between):
         return "which instances run depends on data"
     if not find_init_site(placed).pinned - site.pinned:

@@ -41,7 +41,13 @@ class Untiled:
 
     def run(self, overlapping: bool = False) -> Untiled:
         self._drop_units()
-        while self._merge(False) or self._tighten() or self._split() or (overlapping and self._merge(True)):
+        while (
+            self._merge(False)
+            or self._tighten()
+            or self._split()
+            or self._eliminate()
+            or (overlapping and self._merge(True))
+        ):
             self._drop_units()
         return self
 
@@ -171,6 +177,24 @@ class Untiled:
         self.indices = [ranges.simplify(index) for index in self.indices]
         self.constraints = [ranges.simplify(constraint) for constraint in self.constraints]
         return True
+
+    def _eliminate(self) -> bool:
+        """A variable that no index uses, and that an equality ties to the others, gives way to its value."""
+        for constraint in self.constraints if len(self.constraints) > 1 else ():
+            if (opposite := -constraint) not in self.constraints:
+                continue
+            for var, extent in self.extents.items():
+                if constraint.terms.get(var) != -1 or varies(value := constraint.without(var), {var}):
+                    continue
+                if not any(var in index.variables for index in self.indices):
+                    self.constraints = [c for c in self.constraints if c not in (constraint, opposite)]
+                    self._substitute({var: value})
+                    del self.extents[var]
+                    self._retrace(var, set(value.variables & self.extents.keys()))
+                    ranges = self.ranges
+                    self.constraints += [c for c in (value, extent - 1 - value) if not ranges.is_nonnegative(c)]
+                    return True
+        return False
 
     def determined(self) -> set[Var]:
         """The original variables that have the same value wherever the indices do."""

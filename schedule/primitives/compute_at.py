@@ -290,7 +290,7 @@ def _place_consumer(move: _Move) -> tuple[Placement, list[Index]]:
         # A load that is guarded, or that moves with the block's own loops, says nothing about which instances can run.
         plain = [r for r in reads if not r.site.constraints and not r.site.guards and len(r.site.loops) == len(values)]
         constraints += _among_stores(write, fixed, [[index.substitute(values) for index in r.indices] for r in plain])
-    constraints += _wait_for_sums(move, [writes[-1] for writes in sources.values()], placement.point)
+    constraints = _wait_for_sums(move, [writes[-1] for writes in sources.values()], placement.point, constraints)
     return placement, [constraint for constraint in constraints if not constraint.has_data]
 
 
@@ -325,12 +325,15 @@ def _is_folding(write: Access) -> bool:
     return write.block is not None and any(it.kind is IterKind.REDUCE for it in write.block.iters)
 
 
-def _wait_for_sums(move: _Move, writes: list[Access], point: list[Index]) -> list[Index]:
-    """Under a producer's reduction loop, only the last iteration has the sums that the consumer needs."""
+def _wait_for_sums(move: _Move, writes: list[Access], point: list[Index], constraints: list[Index]) -> list[Index]:
+    """`constraints`, and that a producer's reduction loops are in their last iteration, which alone has the sums."""
     producers = [move.stage.accesses.blocks[write.block] for write in writes if write.block is not None]
     reducing = {loop.var for placed in producers for loop in placed.reduce_loops}
     used = move.site.loops_in(point)
-    waits = [of_atom(x.var) - (x.start + x.extent - 1) for x in move.site.loops if x.var in reducing and x not in used]
+    unused = [x for x in move.site.loops if x.var in reducing and x not in used]
+    # A ragged last iteration may add no term, so the first one tells which sums there are.
+    waits = [constraint.substitute({x.var: x.start for x in unused}) for constraint in constraints]
+    waits += [of_atom(x.var) - (x.start + x.extent - 1) for x in unused]
     for placed in producers:  # A loop that is both spatial and reducing ends a sum each time that its digit is last.
         mixed = set(placed.site.loops_in(placed.spatial_values))
         for offset, extent in zip(placed.reduce_offsets, placed.reduce_extents, strict=True):

@@ -280,10 +280,11 @@ def _check_merged(stage: Stage, producer: Stage, before: Stretch) -> None:
         )
     is_consumer, is_producer = is_by(stage.block), is_by(producer.block)
     for buffer in consumer.outputs:
-        if buffer in produced.inputs or not all(map(is_consumer, before.uses(buffer, True))):
+        if not all(map(is_consumer, before.uses(buffer, True))):
             raise DataflowError(f"{stage} would overtake another use of {buffer.name}", way_out)
     after = before.after(merged.accesses)
     inputs = [buffer for buffer in consumer.inputs if buffer not in produced.outputs]
+    inputs += [buffer for buffer in consumer.outputs if buffer in produced.inputs]
     check_same_values(before, after, inputs, lambda use: is_consumer(use) or is_producer(use), way_out)
     check_same_values(
         before, after, consumer.outputs, lambda use: not is_consumer(use) and not is_producer(use), way_out

@@ -124,8 +124,8 @@ class _Factoring:
         reduce = {it.var for it, _ in self.reduce}
         if any(free_variables(component.accumulator) & reduce for component in reduction.components):
             raise DataflowError(f"the element that {stage} updates moves with a reduce iterator", way_out)
-        if uses_its_surroundings(stage.placed):
-            raise StructureError(f"{stage} depends on data or variables around it, not only on its iterators", way_out)
+        if uses_its_surroundings(stage.placed) or self.block.allocations:
+            raise StructureError(f"{stage} depends on more than its iterators and its inputs", way_out)
         if not stage.state.enable_check:
             return reduction
         if not (profile_of(self.block, stage.accesses.entry).is_independent and stays_in_domain(stage.placed)):

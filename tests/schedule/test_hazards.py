@@ -140,6 +140,22 @@ ILLEGAL = {
     "inline_into_overwriting_consumer": (chain(stage("C", "i=8", "A[7 - vi] = B[vi]")), INLINE),
     "inline_across_time_steps": (JACOBI, INLINE, call("compute_inline", "C")),
     "merge_over_a_reader": (chain(PLAIN, between=stage("old", "i=8", "I[vi] = C[vi]")), MERGE),
+    "merge_into_an_input_read_later": (chain(stage("C", "i=8", "A[7 - vi] = B[vi]")), MERGE),
+    "decompose_init_of_own_buffer": (
+        program(
+            "A[4, 4] C[4]",
+            custom(
+                "C",
+                "i, k in T.grid(4, 4)",
+                'vi, vk = T.axis.remap("SR", [i, k])',
+                temporary("first", 1).strip(),
+                "with T.init():",
+                "    first[0] = 1",
+                "C[vi] = C[vi] + A[vi, vk] + first[0]",
+            ),
+        ),
+        decompose("C", 0),
+    ),
     "rfactor_horner": (fold("C[vi] = C[vi] * 2 + A[vi, vk]"), split("C", 1, 3, 4), on("rfactor", "C", 2, 0)),
     "decompose_inside_reduction": (fold(SUM), swap("C"), decompose("C", 1)),
     "decompose_past_reader": (
@@ -249,6 +265,19 @@ LEGAL = {
         back(),
     ),
     "attach_inside_reduction": (summed(), split("B", 1, None, 4), back(position=1)),
+    "attach_inside_ragged_reduction": (summed(), split("B", 1, None, 4), back(position=2)),
+    "move_again_after_attaching_by_remainder": (
+        program(
+            "A[2, 4] D[8]",
+            temporary("B", "2, 4")
+            + temporary("C", 8)
+            + stage("B", "i=2 j=4", "B[vi, vj] = A[vi, vj]")
+            + total("C", "i=8 k=2", "B[vi // 4, vi % 4]")
+            + stage("D", "i=8", "D[vi] = C[vi]"),
+        ),
+        back(position=1),
+        at("C", "D"),
+    ),
     "attach_to_fused_reduction": (summed(), fuse("B", 0, 1), back()),
     "attach_after_decomposing": (summed(), split("B", 0, None, 4), decompose("B", 1), back("C", "B_update")),
     "attach_to_empty_sum": (summed(columns="n"), split("B", 0, None, 4), back()),
@@ -284,6 +313,7 @@ LEGAL = {
     ),
     "merge_reshape": (chain(stage("C", "i=2 j=4", "C[vi, vj] = B[vi * 4 + vj] + vi"), outputs="C[2, 4]"), MERGE),
     "merge_flatten": (rows(stage("C", "i=48", "C[vi] = B[vi // 8, vi % 8] + vi"), "C[48]"), MERGE),
+    "merge_in_place": (chain(stage("C", "i=8", "A[vi] = B[vi] + 1")), MERGE),
     "merge_slice": (chain(stage("C", "i=3", "C[vi] = B[vi * 2 + 1]")), MERGE),
     "merge_accumulating": (chain(stage("C", "i=8", "C[vi] = C[vi] + B[7 - vi]")), MERGE),
     "rfactor_with_nonzero_init": (fold(SUM), split("C", 1, None, 5), on("rfactor", "C", 2, 0)),

@@ -87,6 +87,9 @@ def random_site(rng):
     site = Site(ENTRY, tuple(loops))
     limits = [rng.choice([constant(rng.randint(0, 9)), size - 1]) for _ in range(rng.choice([0, 0, 1, 1, 2]))]
     constraints = [(limit - rng.choice(random_point(rng, site))) * rng.choice([1, 1, 1, -1]) for limit in limits]
+    if rng.random() < 0.15:
+        gap = rng.choice(random_point(rng, site)) - to_index(rng.choice(site.variables))
+        constraints += [gap, -gap]
     return Site(ENTRY, site.loops, tuple(constraints))
 
 
