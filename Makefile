@@ -22,6 +22,7 @@ CHECK = PYTHONDONTWRITEBYTECODE=1 $(BIN)/python $(CORPUS)/check.py
 corpus: .venv/ready
 	$(CHECK) programs walks doubtful hazards layout-hazards & half=$$!; \
 	$(CHECK) search extended gpu; status=$$?; wait $$half && exit $$status
+	$(BIN)/python tools/assemble_corpus.py $(CORPUS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/suite.py
