@@ -12,6 +12,7 @@ from loopwright.ir.analysis.regions import block_reads, block_writes
 from loopwright.ir.analysis.sites import BlockSite, Site
 from loopwright.ir.expr import Buffer
 from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, sequence, statements
+from loopwright.ir.visit import rewrite_stmt
 from loopwright.schedule.concurrency import check_changed_loops
 from loopwright.schedule.errors import BadArgumentError
 from loopwright.schedule.refusals import StructureError
@@ -71,8 +72,20 @@ class Stage:
         """Give the scope a new body, and check every concurrent loop that this touches."""
         before, released = self.state.function(self.scope), set(release)
         allocations = (*(buffer for buffer in self.root.allocations if buffer not in released), *allocate)
+        if released:
+            body = rewrite_stmt(body, lambda stmt: _without_claims_on(stmt, released))
         self.state.replace(self.scope, attrs.evolve(self.root, body=body, allocations=allocations))
         check_changed_loops(self.state, self.scope.function, before)
+
+
+def _without_claims_on(stmt: Stmt, buffers: set[Buffer]) -> Stmt:
+    """A block may list a buffer that it never touches, and must not go on listing one that is gone."""
+    if not isinstance(stmt, Block) or buffers.isdisjoint(r.buffer for r in (*(stmt.reads or ()), *(stmt.writes or ()))):
+        return stmt
+    reads, writes = (
+        listed and tuple(r for r in listed if r.buffer not in buffers) for listed in (stmt.reads, stmt.writes)
+    )
+    return attrs.evolve(stmt, reads=reads, writes=writes)
 
 
 def edit(body: Stmt, changes: Iterable[tuple[Sequence[Stmt], Stmt | None]]) -> Stmt:

@@ -6,7 +6,10 @@ import attrs
 
 from loopwright.ir.analysis.sites import BlockSite, Guard, Loop, Site
 from loopwright.ir.analysis.tiling import is_one_to_one
+from loopwright.ir.expr import Var
 from loopwright.ir.index import Index, constant, extreme, of_atom
+from loopwright.ir.stmt import IterKind
+from loopwright.ir.visit import free_variables
 
 
 def find_init_site(placed: BlockSite) -> Site:
@@ -42,6 +45,13 @@ def _is_zero(index: Index, site: Site) -> bool:
     return index == 0 or site.loop_ranges.simplify(index) == 0
 
 
+def _spatial_variables_as_written(placed: BlockSite) -> set[Var]:
+    """An empty reduction finds its spatial points from the text, where no loop's range has simplified anything."""
+    rows = zip(placed.block.iters, placed.block.bindings, strict=True)
+    bindings = [binding for it, binding in rows if it.kind is not IterKind.REDUCE]
+    return free_variables(*bindings, *(end for x in placed.site.loops for end in (x.stmt.start, x.stmt.extent)))
+
+
 def _find_pinned_site(placed: BlockSite) -> Site | None:
     """The usual case: the init runs just where each loop that moves a reduce iterator is in its first iteration.
 
@@ -52,6 +62,8 @@ def _find_pinned_site(placed: BlockSite) -> Site | None:
     others = [loop for loop in site.loops if loop.var not in first]
     bounds = [index for loop in site.loops for index in (loop.start, loop.extent)]
     if not loops or any(first.keys() & index.variables for index in (*placed.spatial_values, *bounds) if index.terms):
+        return None
+    if placed.may_be_empty and not first.keys().isdisjoint(_spatial_variables_as_written(placed)):
         return None
     if not all(_is_zero(offset.substitute(first), site) for offset in placed.reduce_offsets):
         return None

@@ -41,13 +41,11 @@ class Untiled:
 
     def run(self, overlapping: bool = False) -> Untiled:
         self._drop_units()
-        while (
-            self._merge(False)
-            or self._tighten()
-            or self._split()
-            or self._eliminate()
-            or (overlapping and self._merge(True))
-        ):
+        # Every step keeps the meaning, so it is safe to stop where cuts and joins undo each other.
+        for _ in range(16 + 6 * len(self.extents)):
+            is_simpler = self._merge(False) or self._tighten() or self._split() or self._eliminate()
+            if not is_simpler and not (overlapping and self._merge(True)):
+                break
             self._drop_units()
         return self
 

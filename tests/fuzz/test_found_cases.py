@@ -7,6 +7,7 @@ import pytest
 
 import loopwright as lw
 from loopwright import te
+from support.scheduling import assert_keeps_result, program, stage, temporary
 
 
 def total(rows, stages):
@@ -90,3 +91,27 @@ def test_refused_or_right(name):
         lw.interpret(sch, a, interpreted)
         kernel(a, compiled)
         assert interpreted.tolist() == compiled.tolist() == expected.tolist()
+
+
+def test_an_inlined_buffer_leaves_every_list_of_reads():
+    body = stage("y", "i=4 k=3", "y[vi] = y[vi] + A[vi, vk]", kinds="SR", init="y[vi] = B[vi]")
+    func = program("A[4, 3] y[4]", temporary("B", 4) + stage("B", "i=4", "B[vi] = vi") + body)
+    sch = lw.Schedule(func)
+    sch.decompose_reduction("y", sch.get_loops("y")[0])
+    sch.compute_inline("B")
+    assert lw.parse(sch.mod.script()).script() == sch.mod.script()
+
+
+def test_spatial_bounds_that_use_an_empty_reduction_loop():
+    body = """
+    for k in range(n):
+        for i in range(T.min(k + 1, 1)):
+            with T.block("y"):
+                vk = T.axis.reduce(n, k)
+                vi = T.axis.spatial(1, i)
+                with T.init():
+                    y[vi] = 77
+                y[vi] = y[vi] + A[vk]
+    """
+    func = program("A[n] y[1]", body)
+    assert_keeps_result(func, lw.Schedule(func))
