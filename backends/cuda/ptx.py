@@ -86,6 +86,7 @@ def _bounds(listed: Listed) -> str:
 class _KernelWriter(LaunchWriter):
     def text(self) -> str:
         listed, lowered = self._listed, self._lowered
+        self._handlers[Op.MULTIPLY_HIGH] = self._multiply_high
         nodes = {node.argument: node for node in listed.arguments}
         parameters = ["ptr %status"]
         self._entry.append(f"  %slots = alloca [{lowered.status_slot} x i64]")
@@ -116,6 +117,10 @@ class _KernelWriter(LaunchWriter):
     def _position(self, node: Node, axis: int) -> None:
         text = f"call range(i32 0, {node.high + 1}) i32 @llvm.nvvm.read.ptx.sreg.{_REGISTERS[axis]}()"
         self._define(node, f"zext i32 {self._define(node, text, '.narrow')} to i64")
+
+    def _multiply_high(self, node: Node) -> None:
+        """LLVM may turn a 128-bit product of a quotient into a library call, and aborts where there is no library."""
+        self._define(node, self._values.call("i64", "llvm.nvvm.mulhi.ull", *(("i64", name(x)) for x in node.operands)))
 
     def _barrier(self, node: Node) -> None:
         self._lines.append("  " + self._values.call("void", "llvm.nvvm.barrier0"))

@@ -15,7 +15,7 @@ from loopwright.ir.expr import Buffer, Load, Var
 from loopwright.ir.index import Index, to_index
 from loopwright.ir.index_map_inverse import Axis, BoundMap
 from loopwright.ir.rename import defined_variables
-from loopwright.ir.stmt import Block, BlockIter, For, Let, Seq, Stmt, Store
+from loopwright.ir.stmt import Block, BlockIter, For, IterKind, Let, Seq, Stmt, Store
 from loopwright.ir.visit import free_variables, loads_in, own_expressions, substitute_index, walk
 from loopwright.schedule.copies import Level, find_block, in_scope
 from loopwright.schedule.core import ScheduleCore
@@ -152,6 +152,10 @@ class _Reindexing:
         stage, name = self.stage, self.buffer.name
         if collision := BoundMap(bound.axes, self.element, bound.entry).find_collision():
             raise DataflowError(f"instances of {stage} may share an element of {name}: {collision}", self.way_out)
+        folded = {it.var for it in stage.block.iters if it.kind is IterKind.REDUCE and stage.block.init is not None}
+        if any(var in folded and not bound.entry.is_nonnegative(extent - 1) for var, _, extent in bound.axes):
+            cause = f"the cache would have no element for the init of {stage} where its reduce domain is empty"
+            raise DataflowError(cause, "index the cache by the spatial iterators only")
         accesses = stage.state.accesses(stage.scope)
         for read in distinct(accesses.reads(cache)):
             if not is_covered(accesses, read, len(self.level.site.loops)):

@@ -9,6 +9,7 @@ import loopwright as lw
 from loopwright.backends.cuda import lower
 from loopwright.backends.cuda.nodes import Barrier
 from loopwright.ir.conditions import compare
+from loopwright.ir.dtypes import BITS
 from loopwright.ir.expr import MATH_FUNCTIONS
 from loopwright.ir.index import of_atom
 from loopwright.ir.stmt import For, If, Seq
@@ -363,6 +364,24 @@ def test_ptxas_assembles_every_math_function(dtype, tmp_path):
 def test_ptxas_assembles_tiles_and_reductions(target, tmp_path):
     assert "512 bytes smem" in assemble(lw.build(tiled_matmul()[1], target), tmp_path)
     assert "1 barriers" in assemble(lw.build(across_threads(fold(ARGMAX), [18]), target), tmp_path)
+
+
+@needs_ptxas
+@pytest.mark.parametrize("dtype", BITS)
+def test_ptxas_assembles_every_operator_and_cast(dtype, tmp_path):
+    operators = ["==", "<"] + ["&", "|", "^"] * (dtype[0] != "f") + ["+", "-", "*", "//", "%"] * (dtype != "bool")
+    operators += {"f": ["/"], "b": []}.get(dtype[0], ["<<", ">>"])
+    values = [f"A[i] {op} A[i // n]" for op in operators] + ["T.max(A[i], A[0])", "T.min(A[i], A[0])"]
+    values += [f"T.Cast('{other}', A[i])" for other in BITS]
+    body = "".join(f"\n    Y[i, {at}] = T.Cast('{dtype}', {value})" for at, value in enumerate(values))
+    parameters = [f"A: (n,), '{dtype}'", f"Y: (n, {len(values)}), '{dtype}'"]
+    assemble(lw.build(program(parameters, f"for i in {bound('n', 'blockIdx.x')}:{body}", "n"), "cuda"), tmp_path)
+
+
+def test_a_division_by_a_size_in_a_loop_needs_no_library():
+    body = f"for t in {THREADS}:\n    for i in range(n * m):\n        Y[t, i // m, i % m] = i % m"
+    func = program(["Y: (8, n, m), 'int32'"], body)
+    assert "mul.hi.u64" in simulate(func, arguments=[numbers((8, 3, 5), "int32")]).source("ptx")
 
 
 def test_a_gpu_kernel_is_called_like_any_other():
