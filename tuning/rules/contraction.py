@@ -115,8 +115,8 @@ class _Tiling:
         if self._is_streamed():
             share = ceildiv(self.panels, self.target.cores if self.is_threaded else 1)
             sizes = [ceildiv(share, count) for count in (1, 2, 4, 8)]
-            fitting = (size for size in sizes if size * step * self.row_tiles * self.tile.rows <= budget)
-            return choose(sch, (4, 8, 16, 32, 64), 8), choose(sch, sizes, next(fitting, sizes[-1]))
+            cached = (size for size in sizes if size * step * self.row_tiles * self.tile.rows <= budget)
+            return choose(sch, (4, 8, 16, 32, 64), 8), choose(sch, sizes, next(cached, sizes[-1]))
         if panel > budget // 2 and len(stage.reduce) == 1 and not first.is_symbolic:
             sizes = [
                 ceildiv(first.extent, count) for count in {ceildiv(first.extent, size) for size in (256, 512, 1024)}
