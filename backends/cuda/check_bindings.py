@@ -9,6 +9,7 @@ import attrs
 from loopwright.backends.cuda.nodes import is_bound, serialized
 from loopwright.backends.cuda.target import AXES
 from loopwright.backends.lowering.nodes import Program, written_buffers
+from loopwright.ir.analysis.accesses import collect_accesses
 from loopwright.ir.analysis.dependence import Conflict, find_carried_dependence
 from loopwright.ir.analysis.reductions import find_reduction
 from loopwright.ir.errors import BuildError
@@ -40,6 +41,23 @@ def _is_within_reduction(conflict: Conflict) -> bool:
     return block is not None and block is conflict.second.block and find_reduction(block) is not None
 
 
+def _may_repeat_an_init(func: PrimFunc, loop: For) -> bool:
+    """An empty reduction's init, unless hoisted, runs in each iteration of the reduce loops around the empty one."""
+    accesses = collect_accesses(func)
+    for block in walk(loop):
+        if isinstance(block, Block) and block.init is not None:
+            placed = accesses.blocks[block]
+            is_spatial = any(loop.var in value.variables for value in placed.spatial_values)
+            is_folded = any(each.var is loop.var for each in placed.reduce_loops)
+            if (
+                is_folded
+                and not is_spatial
+                and not all(accesses.entry.is_nonnegative(n - 1) for n in placed.reduce_extents)
+            ):
+                return True
+    return False
+
+
 def check_bindings(program: Program, independent: Container[Var]) -> Program:
     """A proved conflict is a BuildError. A loop that cannot be decided, or that is parallel, becomes serial."""
     notes: list[str] = []
@@ -56,6 +74,8 @@ def check_bindings(program: Program, independent: Container[Var]) -> Program:
             return new
         if stmt.thread not in AXES and not is_bound(stmt, "vthread"):
             raise BuildError(f"loop {stmt.var.name} is bound to {stmt.thread!r}; use vthread or one of {AXES}")
+        if _may_repeat_an_init(program.func, stmt):
+            return serialized(new, "each iteration would run the init of a reduction that may be empty", notes)
         if (conflict := find_carried_dependence(program.func, stmt, allow_copies=True)) is None:
             return new
         if is_bound(stmt, "threadIdx"):
