@@ -67,11 +67,15 @@ def _find_pinned_site(placed: BlockSite) -> Site | None:
         return None
     if not all(_is_zero(offset.substitute(first), site) for offset in placed.reduce_offsets):
         return None
-    if not is_one_to_one(site, placed.reduce_offsets, [loop.var for loop in others]):
-        return None
     constraints = [c for c in site.constraints if not first.keys() & c.variables]
     at_first = [c.substitute(first) for c in site.constraints if first.keys() & c.variables]
     at_first = [c for c in at_first if not site.loop_ranges.is_nonnegative(c)]
+    # A constraint that may exclude the first iteration cannot help to show that no other has the same iterators.
+    helping = (
+        tuple(c for c in site.constraints if c.substitute(first) not in at_first) if at_first else site.constraints
+    )
+    if not is_one_to_one(attrs.evolve(site, constraints=helping), placed.reduce_offsets, [loop.var for loop in others]):
+        return None
     outer = site.outer_ranges([loop.var for loop in others])
     outer = outer.without_facts() if placed.may_be_empty else outer
     if not all(outer.is_nonnegative(loop.extent - 1) for loop in loops):

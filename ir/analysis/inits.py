@@ -42,6 +42,8 @@ def find_init_obstacle(accesses: Accesses, block: Block, loop: For) -> str | Non
         outer = site.outer_ranges(site.variables[:depth])
         if not all(outer.is_nonnegative(extent - 1) for extent in placed.reduce_extents):
             return "the reduction may be empty, and its loops are not separate from the spatial ones"
+    if placed.may_be_empty and not all(_is_first_only(placed, x) for x in placed.reduce_loops):
+        return "the reduction may be empty, and the init's nest would need one of its loops"
     conflict = find_overtaken_access(accesses, block, loop)
     return None if conflict is None else f"the init would overtake an earlier access: {conflict}"
 
@@ -97,9 +99,9 @@ def _is_first_only(placed: BlockSite, loop: Loop) -> bool:
     bounds = [end for x in site.loops for end in (x.stmt.start, x.stmt.extent)]
     if loop.var in free_variables(*spatial, *bounds) | variables_used_inside(block):
         return False
-    if site.loops_in([loop.start, loop.extent]):
-        return False
     init_site = find_init_site(placed)
+    if site.loops_in([loop.start]):
+        return False
     if loop.extent == 1 or loop.var in init_site.pinned:
         return True
     return site.entry.is_nonnegative(loop.extent - 1) and init_site.ranges.is_nonnegative(

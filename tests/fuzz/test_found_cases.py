@@ -115,3 +115,33 @@ def test_spatial_bounds_that_use_an_empty_reduction_loop():
     """
     func = program("A[n] y[1]", body)
     assert_keeps_result(func, lw.Schedule(func))
+
+
+def test_an_init_whose_first_iteration_is_excluded_runs_in_a_later_one():
+    body = """
+    for k in range(8):
+        with T.block("y"):
+            vk = T.axis.reduce(4, k // 2)
+            T.where(1 <= k % 2)
+            with T.init():
+                y[0] = 77
+            y[0] = y[0] + A[vk]
+    """
+    func = program("A[4] y[1]", body)
+    assert_keeps_result(func, lw.Schedule(func))
+
+
+def test_decomposing_a_triangular_reduction_that_may_be_empty():
+    body = """
+    for i in range(5):
+        for k in range(T.min(i + 1, n)):
+            with T.block("y"):
+                vi = T.axis.spatial(5, i)
+                vk = T.axis.reduce(n, k)
+                with T.init():
+                    y[vi] = 77
+                y[vi] = y[vi] + A[vk]
+    """
+    sch = lw.Schedule(func := program("A[n] y[5]", body))
+    sch.decompose_reduction("y", sch.get_loops("y")[0])
+    assert_keeps_result(func, sch)
