@@ -14,14 +14,14 @@ from loopwright.schedule.state import ScheduleState
 _ADJECTIVES = {ForKind.PARALLEL: "parallel", ForKind.VECTORIZED: "vectorized", ForKind.THREAD_BINDING: "bound"}
 
 
-def check_changed_loops(state: ScheduleState, function: str, before: PrimFunc) -> None:
-    """Check the loops of each top-level statement that is not as it was in `before`."""
+def check_changed_loops(state: ScheduleState, function: str, before: PrimFunc, only_reducing: bool = False) -> None:
+    """Check the loops of each top-level statement that is not as it was in `before`, or only those that may reduce."""
     unchanged = set(statements(before.body.body))
     changed = [top for top in statements(state.mod[function].body.body) if top not in unchanged]
     check_loops(
         state,
         function,
-        (stmt for top in changed for stmt in walk(top)),
+        (stmt for top in changed for stmt in walk(top) if not only_reducing or _may_reduce(stmt)),
         "take this step before making the loop concurrent, or keep it serial",
     )
 
@@ -35,9 +35,12 @@ def check_loops(state: ScheduleState, function: str, stmts: Iterable[Stmt], way_
             _check_loop(func, loop, way_out)
 
 
+def _may_reduce(loop: Stmt) -> bool:
+    return isinstance(loop, For) and (loop.kind is ForKind.VECTORIZED or (loop.thread or "").startswith("threadIdx"))
+
+
 def _check_loop(func: PrimFunc, loop: For, way_out: str) -> None:
-    may_reduce = loop.kind is ForKind.VECTORIZED or (loop.thread or "").startswith("threadIdx")
-    if conflict := find_carried_dependence(func, loop, allow_reduction=may_reduce):
+    if conflict := find_carried_dependence(func, loop, allow_reduction=_may_reduce(loop)):
         subject = f"the iterations of the {_ADJECTIVES[loop.kind]} loop {loop.var.name} would not be independent"
         raise CarriedDependenceError(lambda: f"{subject}: {conflict}", way_out)
     if loop.thread is not None and not loop.thread.startswith("vthread"):

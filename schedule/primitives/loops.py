@@ -12,7 +12,7 @@ from loopwright.ir.index import Index, constant, extreme, of_atom, product, to_i
 from loopwright.ir.ranges import Ranges
 from loopwright.ir.stmt import Block, For, ForKind, IterKind, Stmt
 from loopwright.ir.visit import free_variables, loads_in, walk
-from loopwright.schedule.concurrency import check_loops
+from loopwright.schedule.concurrency import check_changed_loops, check_loops
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.errors import BadArgumentError
 from loopwright.schedule.handles import IntLike, LoopRV
@@ -50,7 +50,10 @@ def height(stmt: Stmt) -> int:
 def _replace_nest(state: ScheduleState, sref: SRef[For], loops: Sequence[For], body: Stmt) -> None:
     outermost = nest(loops, body)
     assert isinstance(outermost, For)
+    before = state.function(sref)
     state.replace(sref, outermost)
+    if _blocks_with_init(outermost):  # A loop may carry a reduction only while its init is known to come first.
+        check_changed_loops(state, sref.function, before, only_reducing=True)
 
 
 def _blocks_with_init(loop: For) -> list[Block]:

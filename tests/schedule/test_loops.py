@@ -1,5 +1,7 @@
 """split, fuse, reorder, and the kinds of loops."""
 
+import contextlib
+
 import pytest
 
 import loopwright as lw
@@ -158,3 +160,14 @@ def test_unchecked_steps_are_still_caught_by_build():
     sch.parallel(sch.get_loops("y")[1])
     with pytest.raises(lw.BuildError, match="k"):
         lw.build(sch)
+
+
+def test_fusing_around_a_vectorized_reduction_is_refused_or_builds():
+    sch = checked(func := gemv(rows=6, columns=5))
+    i, k = sch.get_loops("y")
+    _, inner_i = sch.split(i, [None, 4])
+    outer_k, inner_k = sch.split(k, [None, 4])
+    sch.vectorize(inner_k)
+    with contextlib.suppress(lw.ScheduleError):
+        sch.fuse(inner_i, outer_k)
+    assert_keeps_result(func, sch)
