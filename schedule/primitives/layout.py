@@ -235,6 +235,8 @@ def _check_order_is_free(stage: Stage, bound: BoundMap, iters: list[BlockIter], 
     first = {var: start for var, start, _ in old}
     if stage.block.init is not None:
         may_be_empty = [extent for _, _, extent in old if not bound.entry.is_nonnegative(extent - 1)]
+        if any(extent.is_constant for extent in may_be_empty):
+            raise StructureError(f"the reduction of {stage} has no terms, so only its init runs", "decompose it first")
         stays_empty = all(any(_is_empty_with(extent, size) for _, size in new) for extent in may_be_empty)
         if any(bound.entry.simplify(result.substitute(first)) != 0 for result, _ in new) or not stays_empty:
             raise DataflowError(

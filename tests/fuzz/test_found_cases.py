@@ -145,3 +145,10 @@ def test_decomposing_a_triangular_reduction_that_may_be_empty():
     sch = lw.Schedule(func := program("A[n] y[5]", body))
     sch.decompose_reduction("y", sch.get_loops("y")[0])
     assert_keeps_result(func, sch)
+
+
+def test_the_layout_of_a_reduction_with_no_terms_stays():
+    body = stage("y", "i=7 j=0", "y[0] = y[0] - A[vi, vj]", kinds="RR", init="y[0] = 7")
+    sch = lw.Schedule(program("A[7, 0] y[1]", body))
+    with pytest.raises(lw.ScheduleError, match="has no terms"):
+        sch.transform_block_layout("y", lambda i, j: (j % 16, i, j // 16))
