@@ -8,13 +8,24 @@ import traceback
 import numpy as np
 
 import loopwright as lw
+from loopwright.ir.expr import find_constant
 from loopwright.ir.layouts import in_original_layouts
+from loopwright.ir.stmt import For
 from support import random_block_steps, random_layout_steps  # noqa: F401 (they add to STEPS)
 from support.compiled import fenced
 from support.random_programs import random_program
 from support.random_steps import STEPS, Chooser, NotApplicable
 
 MAX_STEPS = 14
+
+
+#: Sparse layouts and recomputation can multiply the work. Past this, a schedule is only run compiled.
+MAX_INTERPRETED_ITERATIONS = 20_000_000
+
+
+def _iterations(stmt):
+    repeats = (find_constant(stmt.extent) or 1) if isinstance(stmt, For) else 1
+    return repeats * max(sum(map(_iterations, stmt.children)), 1)
 
 
 class Case:
@@ -61,6 +72,8 @@ class Case:
             "reparsed": lambda: _reparsed(sch.mod),
             "compiled": lambda: lw.build(sch),
         }
+        if _iterations(sch.mod["main"].body) > MAX_INTERPRETED_ITERATIONS:
+            del ways["interpreted"], ways["reparsed"]
         for way, prepare in ways.items():
             try:
                 call = in_original_layouts(prepare(), self.func, sch.mod["main"])
