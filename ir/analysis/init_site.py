@@ -52,6 +52,14 @@ def _spatial_variables_as_written(placed: BlockSite) -> set[Var]:
     return free_variables(*bindings, *(end for x in placed.site.loops for end in (x.stmt.start, x.stmt.extent)))
 
 
+def _needs_later_idle_iteration(placed: BlockSite) -> bool:
+    """An empty reduction's init sees a loop that no iterator uses only at its start, where a constraint may fail."""
+    site, used = placed.site, free_variables(*placed.block.bindings)
+    idle = {loop.var: loop.start for loop in site.loops if loop.var not in used}
+    involved = (constraint for constraint in site.constraints if not idle.keys().isdisjoint(constraint.variables))
+    return not all(site.ranges.is_nonnegative(constraint.substitute(idle)) for constraint in involved)
+
+
 def _find_pinned_site(placed: BlockSite) -> Site | None:
     """The usual case: the init runs just where each loop that moves a reduce iterator is in its first iteration.
 
@@ -64,6 +72,8 @@ def _find_pinned_site(placed: BlockSite) -> Site | None:
     if not loops or any(first.keys() & index.variables for index in (*placed.spatial_values, *bounds) if index.terms):
         return None
     if placed.may_be_empty and not first.keys().isdisjoint(_spatial_variables_as_written(placed)):
+        return None
+    if placed.may_be_empty and _needs_later_idle_iteration(placed):
         return None
     if not all(_is_zero(offset.substitute(first), site) for offset in placed.reduce_offsets):
         return None

@@ -152,3 +152,12 @@ def test_the_layout_of_a_reduction_with_no_terms_stays():
     sch = lw.Schedule(program("A[7, 0] y[1]", body))
     with pytest.raises(lw.ScheduleError, match="has no terms"):
         sch.transform_block_layout("y", lambda i, j: (j % 16, i, j // 16))
+
+
+def test_a_sum_that_may_be_empty_does_not_wait_for_a_last_iteration():
+    rows = stage("B", "i=n k=5", "B[vi] = B[vi] + A[vi, vk]", kinds="SR", init="B[vi] = 7")
+    total = stage("y", "i=n", "y[0] = y[0] + B[vi]", kinds="R", init="y[0] = 77")
+    sch = lw.Schedule(func := program("A[n, 5] y[1]", temporary("B", "n") + rows + total))
+    with contextlib.suppress(lw.ScheduleError):
+        sch.reverse_compute_at("y", sch.get_loops("B")[1])
+    assert_keeps_result(func, sch)
