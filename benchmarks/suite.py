@@ -42,6 +42,11 @@ def check(label: str, got: np.ndarray, want: np.ndarray) -> None:
         raise SystemExit(f"{label} gives a wrong result")
 
 
+def limit_seconds(program: Program, size: int) -> float:
+    """The machine's limit is measured afresh, since a shared machine's speed drifts."""
+    return program.flops / peak_flops.__wrapped__() if program.flops else size / peak_bandwidth.__wrapped__(size)
+
+
 def measure(name: str, program: Program, peers: dict[str, Peer], options: argparse.Namespace) -> dict[str, float]:
     arrays = arguments(program.func)
     started = time.perf_counter()
@@ -64,8 +69,7 @@ def measure(name: str, program: Program, peers: dict[str, Peer], options: argpar
     row |= {"library ms": race.seconds(library) * 1e3, **{label: race.speedup(label, library) for label in kernels}}
     if options.tvm:
         row |= {f"{label}/TVM": race.speedup(label, "TVM") for label in kernels if label != "hand"}
-    size = sum(array.nbytes for array in arrays)
-    limit = program.flops / peak_flops() if program.flops else size / peak_bandwidth(size)
+    limit = min(limit_seconds(program, sum(array.nbytes for array in arrays)) for _ in range(5))
     row["hand/limit"] = limit / race.seconds("hand")
     print(f"{name:14}{peers[library].library:9}{'FMA' if program.flops else 'memory':8}", end="")
     print("".join(f"{value:12.3f}" for value in row.values()), flush=True)

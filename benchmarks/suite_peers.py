@@ -51,7 +51,10 @@ class Peer:
 def _serve(pipe, library: str, tvm_folder: Path | None) -> None:
     call = None
     while True:
-        request = pipe.recv()
+        try:
+            request = pipe.recv()
+        except EOFError:
+            return
         if not isinstance(request, str):
             pipe.send(fastest_call(call, request))
             continue
