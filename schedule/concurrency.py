@@ -14,14 +14,14 @@ from loopwright.schedule.state import ScheduleState
 _ADJECTIVES = {ForKind.PARALLEL: "parallel", ForKind.VECTORIZED: "vectorized", ForKind.THREAD_BINDING: "bound"}
 
 
-def check_changed_loops(state: ScheduleState, function: str, before: PrimFunc, only_reducing: bool = False) -> None:
-    """Check the loops of each top-level statement that is not as it was in `before`, or only those that may reduce."""
+def check_changed_loops(state: ScheduleState, function: str, before: PrimFunc, only_vectorized: bool = False) -> None:
+    """Check the loops of each top-level statement that is not as it was in `before`, or only the vector ones."""
     unchanged = set(statements(before.body.body))
     changed = [top for top in statements(state.mod[function].body.body) if top not in unchanged]
     check_loops(
         state,
         function,
-        (stmt for top in changed for stmt in walk(top) if not only_reducing or _may_reduce(stmt)),
+        (stmt for top in changed for stmt in walk(top) if not only_vectorized or _is_vectorized(stmt)),
         "take this step before making the loop concurrent, or keep it serial",
     )
 
@@ -35,8 +35,12 @@ def check_loops(state: ScheduleState, function: str, stmts: Iterable[Stmt], way_
             _check_loop(func, loop, way_out)
 
 
-def _may_reduce(loop: Stmt) -> bool:
-    return isinstance(loop, For) and (loop.kind is ForKind.VECTORIZED or (loop.thread or "").startswith("threadIdx"))
+def _is_vectorized(loop: Stmt) -> bool:
+    return isinstance(loop, For) and loop.kind is ForKind.VECTORIZED
+
+
+def _may_reduce(loop: For) -> bool:
+    return _is_vectorized(loop) or (loop.thread or "").startswith("threadIdx")
 
 
 def _check_loop(func: PrimFunc, loop: For, way_out: str) -> None:

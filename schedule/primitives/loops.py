@@ -52,8 +52,8 @@ def _replace_nest(state: ScheduleState, sref: SRef[For], loops: Sequence[For], b
     assert isinstance(outermost, For)
     before = state.function(sref)
     state.replace(sref, outermost)
-    if _blocks_with_init(outermost):  # A loop may carry a reduction only while its init is known to come first.
-        check_changed_loops(state, sref.function, before, only_reducing=True)
+    if _blocks_with_init(outermost):  # A vector loop may fold terms only while the init is known to come first.
+        check_changed_loops(state, sref.function, before, only_vectorized=True)
 
 
 def _blocks_with_init(loop: For) -> list[Block]:
