@@ -264,7 +264,9 @@ class Tuner:
 
     def _conclude(self, deadline: float) -> TuningResult:
         """Hold the playoff. If the deadline leaves no time for it, go by the first timings."""
-        first, holder = self._baseline_trial(), self._store.best(self._workload)
+        holder = self._store.best(self._workload)
+        self._read_database()  # Another tuner may just have set the best, which must not be recorded here again.
+        first = self._baseline_trial()
         champion = holder if self._resumes else None
         baseline = first.seconds if first else None
         if (outcome := self._play_off(champion, deadline)) is None:
