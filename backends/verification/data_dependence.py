@@ -29,6 +29,12 @@ def find_steering_sources(func: PrimFunc) -> set[Buffer | Var]:
     return _trace_back([*subscripts, *controls], stmts)
 
 
+def find_bounding_sources(func: PrimFunc) -> set[Buffer | Var]:
+    """The buffers and scalars whose values reach an extent."""
+    stmts = list(walk(func.body))
+    return _trace_back((bound for stmt in stmts for bound in _bounds(stmt)), stmts)
+
+
 def check_random_timing(
     func: PrimFunc, sizes: Mapping[Var, int], real: Collection[str] = (), category: type[Warning] = UserWarning
 ) -> None:

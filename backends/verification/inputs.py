@@ -13,7 +13,11 @@ from typing import Any
 import numpy as np
 
 from loopwright.backends.targets.host import memory_limit
-from loopwright.backends.verification.data_dependence import check_random_timing, find_steering_sources
+from loopwright.backends.verification.data_dependence import (
+    check_random_timing,
+    find_bounding_sources,
+    find_steering_sources,
+)
 from loopwright.ir.analysis.work import count_work
 from loopwright.ir.dtypes import integer_limits, is_float, size_in_bytes
 from loopwright.ir.errors import ArgumentError, KernelError, brief
@@ -25,6 +29,8 @@ from loopwright.ir.visit import free_variables, size_variables
 #: Odd and unequal, so that tiles are ragged and swapped sizes show, and above the usual tile widths.
 _SIZES = (131, 75, 101, 67, 83, 71, 97, 79)
 _MAX_GENERATED_WORK = 20_000_000
+#: Data that decides loop bounds may always range this far, so that such loops hold a few vectors.
+_LEAST_BOUND = 32
 #: A reference holds several float64 arrays for each of the program's.
 _MEMORY_FACTOR = 8
 
@@ -76,13 +82,23 @@ def candidate_arguments(func: PrimFunc, sizes: dict[Var, int], values: Values, s
         raise ArgumentError(f"the arguments take {needed} bytes, too many to check in this machine's memory")
     steering = find_steering_sources(func).intersection(func.params).difference(sizes)
     extents = sorted({size for shape in shapes for size in shape if size} | {1, 2}, reverse=True)
+    bounding = steering & find_bounding_sources(func)
+    longest = _affordable_bound(func, sizes, extents[0]) if bounding else extents[0]
     for limit in extents if steering else extents[:1]:
+        limits = dict.fromkeys(steering, limit) | dict.fromkeys(bounding, min(limit, longest))
         rng = np.random.default_rng(seed)
         arguments: list[Any] = []
         for param, shape in zip(func.params, shapes, strict=True):
-            array = _draw(rng, param.dtype, shape, values, limit if param in steering else None)
+            array = _draw(rng, param.dtype, shape, values, limits.get(param))
             arguments.append(array if isinstance(param, Buffer) else sizes.get(param, array.item()))
         yield arguments
+
+
+def _affordable_bound(func: PrimFunc, sizes: Mapping[Var, int], limit: int) -> int:
+    """Random row pointers would make every row of a sparse matrix about as long as all its data, so they stay small."""
+    while limit > _LEAST_BOUND and count_work(func, sizes, limit).stores > _MAX_GENERATED_WORK:
+        limit = max(limit // 2, _LEAST_BOUND)
+    return limit
 
 
 def _draw(rng: np.random.Generator, dtype: str, shape: tuple[int, ...], values: Values, limit: int | None) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 from loopwright.backends.build import build
 from loopwright.backends.kernel import Kernel
 from loopwright.backends.verification.bounded_program import with_error_bounds, written_buffers
+from loopwright.backends.verification.data_dependence import find_bounding_sources
 from loopwright.backends.verification.independent_loops import spread_independent_loops
 from loopwright.backends.verification.inputs import Values, candidate_arguments, candidate_sizes
 from loopwright.ir.analysis.work import count_work
@@ -151,13 +152,21 @@ class Reference:
         for position in outputs:
             wide[position] = np.array(arguments[position], self._program.params[position].dtype, order="C")
         bounds, doubts = [np.zeros(arguments[position].shape) for position in outputs], np.zeros(())
-        stores = count_work(self.func, {var: size for var, size in sizes.items() if not is_float(var.dtype)}).stores
+        stores = self._count_stores(arguments, sizes)
         self._runner(stores)(*wide, *(sizes.get(var, 1) for var in size_variables(self.func)), *bounds, doubts)
         expected = [
             Expected(position, wide[position], _tolerance(wide[position], bound))
             for position, bound in zip(outputs, bounds, strict=True)
         ]
         return Sample(description, arguments, expected, stores <= MAX_INTERPRETED_STORES, bool(doubts != 0))
+
+    def _count_stores(self, arguments: Sequence[Any], sizes: Mapping[Var, Any]) -> int:
+        """A loop whose bounds are read from data counts as long as the largest integer that they may come from."""
+        known = {var: size for var, size in sizes.items() if not is_float(var.dtype)}
+        sources = {source for source in find_bounding_sources(self.func) if not is_float(source.dtype)}
+        given = (value for param, value in zip(self.func.params, arguments, strict=True) if param in sources)
+        longest = max((int(np.max(value, initial=0)) for value in given), default=0)
+        return max(count_work(self.func, known).stores, count_work(self.func, known, longest).stores)
 
     def _runner(self, stores: int) -> Callable[..., object]:
         if stores <= MAX_INTERPRETED_STORES:

@@ -13,8 +13,8 @@ from loopwright.ir.expr import ARITHMETIC, MATH_FUNCTIONS, Binary, Call, Expr, L
 from loopwright.ir.stmt import Block, For, IterKind, Let, PrimFunc, Stmt, Store
 from loopwright.ir.visit import free_variables
 
-#: Stands for an extent that is read from data.
-_UNKNOWN_EXTENT = 8
+#: Stands for an extent that is read from data, unless the caller knows better.
+_DATA_EXTENT = 8
 
 
 @attrs.define
@@ -29,18 +29,20 @@ class Work:
         return sum(count for dtype, count in self.operations.items() if is_float(dtype))
 
 
-def count_work(func: PrimFunc, sizes: Mapping[Var, int]) -> Work:
+def count_work(func: PrimFunc, sizes: Mapping[Var, int], data_extent: int = _DATA_EXTENT) -> Work:
     """The work of one call. A loop whose extent varies counts as it is in the middle of the loops around it."""
     work = Work()
-    _count(func.body, 1, {}, dict(sizes), work)
+    _count(func.body, 1, {}, dict(sizes), work, data_extent)
     return work
 
 
-def _count(stmt: Stmt, entries: int, loops: dict[Var, int], values: dict[Var, int], work: Work) -> None:
+def _count(
+    stmt: Stmt, entries: int, loops: dict[Var, int], values: dict[Var, int], work: Work, data_extent: int
+) -> None:
     """`entries` is how often the enclosing block runs, and `loops` are the extents of the loops within it."""
 
     def span(var: Var, start: Expr, extent: Expr) -> int:
-        count = _UNKNOWN_EXTENT if (known := find_value(extent, values)) is None else max(known, 0)
+        count = data_extent if (known := find_value(extent, values)) is None else max(known, 0)
         values[var] = (find_value(start, values) or 0) + count // 2
         return count
 
@@ -50,8 +52,8 @@ def _count(stmt: Stmt, entries: int, loops: dict[Var, int], values: dict[Var, in
         extents = {axis: span(axis.var, axis.start, axis.extent) for axis in stmt.iters}
         if stmt.init is not None:
             points = math.prod(extent for axis, extent in extents.items() if axis.kind is not IterKind.REDUCE)
-            _count(stmt.init, entries * points, {}, values, work)
-        _count(stmt.body, entries * math.prod(extents.values()), {}, values, work)
+            _count(stmt.init, entries * points, {}, values, work, data_extent)
+        _count(stmt.body, entries * math.prod(extents.values()), {}, values, work, data_extent)
         return
     if isinstance(stmt, For):
         loops = {**loops, stmt.var: span(stmt.var, stmt.start, stmt.extent)}
@@ -60,7 +62,7 @@ def _count(stmt: Stmt, entries: int, loops: dict[Var, int], values: dict[Var, in
         work.stores += times * isinstance(stmt, Store)
         _count_operations(stmt.value, times, work)
     for child in stmt.children:
-        _count(child, entries, loops, values, work)
+        _count(child, entries, loops, values, work, data_extent)
 
 
 def _count_operations(expr: Expr, times: int, work: Work) -> None:

@@ -129,3 +129,20 @@ def test_the_first_bad_step_is_named():
 def test_bad_requests(call, cause):
     with pytest.raises(lw.ArgumentError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("rows", [50, 100_000], ids=["few long rows", "many rows"])
+def test_random_row_pointers_cause_little_work(rows):
+    func = lw.parse(f"""
+@T.prim_func
+def main(ptr: T.Buffer(({rows + 1},), "int32"), col: T.Buffer((400000,), "int32"), x: T.Buffer((5000,), "int32"),
+         y: T.Buffer(({rows},), "int32")):
+    for i in range({rows}):
+        for k in range(ptr[i], ptr[i + 1]):
+            y[i] += x[col[k]]
+""")
+    for sample in Reference(func).samples:
+        pointers, columns, *_ = sample.arguments
+        assert rows < np.maximum(np.diff(pointers), 0).sum() <= 20_000_000
+        assert columns.max() == 4999 and not sample.is_interpreted
+    assert lw.verify(func).checked == 2 * rows
