@@ -7,8 +7,7 @@ import attrs
 from loopwright.ir.arith.index import extreme, to_index
 from loopwright.ir.expr import is_index
 from loopwright.ir.stmt import Block, For, ForKind, sequence
-from loopwright.ir.transform.rename import fresh_copy
-from loopwright.ir.visit import rewrite_stmt, walk
+from loopwright.ir.visit import walk
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import BadArgumentError, StructureError
@@ -57,8 +56,7 @@ def split_at(sch: ScheduleCore, loop: LoopRV, position: str) -> tuple[LoopRV, Lo
     stop, resume = ranges.simplify(extreme("min", cut, end)), ranges.simplify(extreme("max", cut, start))
     serial, names = attrs.evolve(old, kind=ForKind.SERIAL), BlockNames(state, sref.function)
     first = with_range(serial, start, stop - start, ranges)
-    second = fresh_copy(with_range(serial, resume, end - resume, ranges))
-    second = rewrite_stmt(second, lambda x: attrs.evolve(x, name=names.take(x.name)) if isinstance(x, Block) else x)
+    second = names.copy_of(with_range(serial, resume, end - resume, ranges))
     assert isinstance(second, For)
     root = state.stmt(scope)
     state.replace(scope, attrs.evolve(root, body=edit(root.body, [(site.path, sequence([first, second]))])))

@@ -17,8 +17,7 @@ from loopwright.ir.outline.contents import Role, marks_of
 from loopwright.ir.outline.sequences import find_position, statement_at, statements_marked
 from loopwright.ir.stmt import Block, For, Stmt, Store, sequence
 from loopwright.ir.text.expression_parser import as_condition
-from loopwright.ir.transform.rename import fresh_copy
-from loopwright.ir.visit import is_index_comparison, rewrite_stmt, walk
+from loopwright.ir.visit import is_index_comparison, walk
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import BadArgumentError, StructureError
@@ -66,8 +65,7 @@ def version(sch: ScheduleCore, loop: LoopRV, condition: str, through: LoopRV | N
 
     names, private = BlockNames(state, sref.function), _find_private_buffers(root, accesses, run, len(site.loops) - 1)
     stem = next((block.name[:190] for block in blocks_in(body)), sref.name)
-    copy = fresh_copy(make_version(f"{stem}_then", test, body, outer, private))
-    copy = rewrite_stmt(copy, lambda x: attrs.evolve(x, name=names.take(x.name)) if isinstance(x, Block) else x)
+    copy = names.copy_of(make_version(f"{stem}_then", test, body, outer, private))
     original = make_version(names.take(f"{stem}_else"), negate(test), body, outer, private)
     changes: list[tuple[Sequence[Stmt], Stmt | None]] = [((*site.path[:-1], stmt), None) for stmt in run[1:]]
     changed = edit(root.body, [(site.path, sequence([copy, original])), *changes])

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import attrs
+
+from loopwright.ir.stmt import Block, Stmt
+from loopwright.ir.transform.rename import fresh_copy
+from loopwright.ir.visit import rewrite_stmt
 from loopwright.schedule.state.state import ScheduleState
 
 
@@ -20,3 +25,11 @@ class BlockNames:
             name = f"{stem}_{self._last[stem]}"
         self._given.add(name)
         return name
+
+    def copy_of(self, stmt: Stmt) -> Stmt:
+        """A fresh copy that can stand beside `stmt`, since each block in it takes a name of its own."""
+
+        def rename(each: Stmt) -> Stmt:
+            return attrs.evolve(each, name=self.take(each.name)) if isinstance(each, Block) else each
+
+        return rewrite_stmt(fresh_copy(stmt), rename)

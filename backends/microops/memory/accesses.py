@@ -10,11 +10,12 @@ import functools
 import math
 from typing import NamedTuple
 
+from loopwright.backends.lowering.lanes import SMALL_STRIDE
 from loopwright.backends.lowering.nodes import FlatBuffer
 from loopwright.backends.microops import arithmetic
 from loopwright.backends.microops.indices import ZERO, IndexBuilder, Linear
 from loopwright.backends.microops.memory.places import Family, Place, pattern_of, run_of
-from loopwright.backends.microops.memory.shuffles import GROUP_BYTES, SMALL_STRIDE
+from loopwright.backends.microops.memory.shuffles import GROUP_BYTES
 from loopwright.backends.microops.memory.state import Memory
 from loopwright.backends.microops.nodes import Node, Op
 from loopwright.backends.microops.values import find_truth

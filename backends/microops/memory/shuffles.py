@@ -14,8 +14,6 @@ from loopwright.backends.microops.values import Graph
 from loopwright.ir.dtypes import size_in_bytes
 
 GROUP_BYTES = 16
-#: Lanes up to this far apart are quicker to shuffle out of whole vectors than to move one at a time.
-SMALL_STRIDE = 4
 #: A lane of a vector.
 Pick = tuple[Node, int]
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 import bisect
 from collections.abc import Sequence
 
+from loopwright.backends.lowering.lanes import SMALL_STRIDE
 from loopwright.backends.lowering.nodes import VectorUnit
 from loopwright.backends.microops.memory.places import Access, Offsets, covers, runs_in
 from loopwright.backends.microops.memory.shuffles import (
-    SMALL_STRIDE,
     Pick,
     Widths,
     ceil_to_power_of_two,
