@@ -1,12 +1,13 @@
 """Give full tiles a copy of their code that has no predicates.
 
 A predicate such as `i0 * 6 + i1 < n`, with `i1` unrolled or vectorized, holds for a whole tile or is at an edge. That
-is tested once, at the top of loop `i0`. The next pass removes what each side knows.
+is tested once, at the top of loop `i0`. The next pass removes what each side knows. A test that only a light statement
+needs, such as a tile's write-back, copies that statement alone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -17,14 +18,16 @@ from loopwright.ir.arith.index import Index, constant, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.arith.symbolic_bounds import relax, varies
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import For, ForKind, If, Let, Stmt
-from loopwright.ir.visit import map_children, walk
+from loopwright.ir.stmt import For, ForKind, If, Let, Stmt, Store, sequence, statements
+from loopwright.ir.visit import free_variables, map_children, walk
 
 #: The largest extents that count as a tile's: of an unrolled or vector loop, and of a serial loop in a hot nest.
 LARGEST_TILE = 256
 _LARGEST_SERIAL_TILE = 16
 #: Each test on the way to a tile costs from this allowance, and much more on an edge's side.
 _ALLOWANCE, _EDGE_COST = 5, 3
+#: A statement is light if the loop's body does this many times its work.
+_LIGHT = 16
 
 
 def partition(program: Program) -> Program:
@@ -59,8 +62,20 @@ def _visit(stmt: Stmt, ranges: Ranges, allowance: int, is_hot: bool | None) -> S
     inside = ranges.with_loop(stmt.var, stmt.start, stmt.extent)
     if is_tile(stmt):
         return stmt.with_body(_visit(stmt.body, inside, allowance, is_hot))
-    tests = list(dict.fromkeys(_full_tile_tests(stmt.body, stmt.var, inside, (), frozenset(), is_hot)))
-    return stmt.with_body(_version(stmt.body, _strongest(tests, inside), inside, allowance, is_hot))
+    return stmt.with_body(_version_body(stmt.body, stmt.var, inside, allowance, is_hot))
+
+
+def _version_body(body: Stmt, anchor: Var, ranges: Ranges, allowance: int, is_hot: bool) -> Stmt:
+    if isinstance(body, Allocate):
+        return body.with_children((_version_body(body.body, anchor, ranges, allowance, is_hot),))
+    shared: list[Index] = []
+    own: list[list[Index]] = []
+    for part in statements(body):
+        tests = list(dict.fromkeys(_full_tile_tests(part, anchor, ranges, (), frozenset(), is_hot)))
+        is_light = _LIGHT * work(part) < work(body)
+        shared += [] if is_light else tests
+        own.append(_strongest(tests, ranges) if is_light else [])
+    return _version(body, _strongest(list(dict.fromkeys(shared)), ranges), own, ranges, allowance, is_hot)
 
 
 def _strongest(tests: list[Index], ranges: Ranges) -> list[Index]:
@@ -72,15 +87,19 @@ def _strongest(tests: list[Index], ranges: Ranges) -> list[Index]:
     return tests
 
 
-def _version(body: Stmt, tests: list[Index], ranges: Ranges, allowance: int, is_hot: bool) -> Stmt:
-    if isinstance(body, Allocate):
-        return body.with_children((_version(body.body, tests, ranges, allowance, is_hot),))
+def _version(
+    body: Stmt, tests: list[Index], own: Sequence[list[Index]], ranges: Ranges, allowance: int, is_hot: bool
+) -> Stmt:
+    """Copies of `body` for `tests`, and within those, copies of each of its statements for its `own` tests."""
     tests = [test for test in tests if not ranges.is_nonnegative(test) and not ranges.is_nonnegative(-test - 1)]
     if not tests or allowance <= 0:
-        return _visit(body, ranges, allowance, is_hot)
+        if not any(own):
+            return _visit(body, ranges, allowance, is_hot)
+        parts = zip(statements(body), own, strict=True)
+        return sequence(_version(part, each, (), ranges, allowance, is_hot) for part, each in parts)
     test, others = tests[0], tests[1:]
-    full = _version(body, others, ranges.given([test]), allowance - 1, is_hot)
-    edge = _version(body, others, ranges.given([-test - 1]), allowance - _EDGE_COST if is_hot else 0, is_hot)
+    full = _version(body, others, own, ranges.given([test]), allowance - 1, is_hot)
+    edge = _version(body, others, own, ranges.given([-test - 1]), allowance - _EDGE_COST if is_hot else 0, is_hot)
     return If(as_condition(test), full, edge)
 
 
@@ -110,13 +129,15 @@ def _full_tile_tests(
 
 
 def _are_tile(loops: list[For], constraint: Index, is_hot: bool) -> bool:
-    """A short serial loop counts if only tile loops stand in it, or if its edge is at a constant position.
+    """A short serial loop counts if its edge is at a constant position, or if it takes tile loops along some rows.
 
-    Around other loops, a varying extent costs nothing.
+    Around other loops, and over the terms of a sum, a varying extent costs nothing.
     """
     if all(map(is_tile, loops)):
         return True
     extent = to_index(loops[0].extent)
     if not is_hot or len(loops) > 1 or extent.terms or extent.constant > _LARGEST_SERIAL_TILE:
         return False
-    return len(constraint.leaves) == 2 or all(is_tile(stmt) for stmt in walk(loops[0].body) if isinstance(stmt, For))
+    inside = list(walk(loops[0].body))
+    is_moving = any(loops[0].var in free_variables(*stmt.indices) for stmt in inside if isinstance(stmt, Store))
+    return len(constraint.leaves) == 2 or (is_moving and all(is_tile(x) for x in inside if isinstance(x, For)))

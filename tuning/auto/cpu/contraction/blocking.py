@@ -70,6 +70,8 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
         depths = {0 if count == 1 else ceildiv(first.extent, min(count, first.extent)) for count in blocks}
         if packing is Packing.NONE and len(stage.reduce) == 1 and first.extent > 2 * _STREAMS:
             depths |= {_STREAMS // 2, _STREAMS}
+        if packing is Packing.GROUP and len(stage.reduce) == 1 and first.is_symbolic and tile.row_tiles <= _DOUBT:
+            depths = {2 * _STREAMS}  # Few rows do not pay for a copy that leaves the first cache.
         for depth in sorted(depths):
             most = max(budget // max(panel * (depth or first.extent) // max(first.extent, 1), 1), 1)
             for group in _groups(tile, 2 * most if first.is_symbolic else most, threads):
@@ -85,8 +87,8 @@ def _packings(tile: RegisterTile, context: Context) -> list[Packing]:
         return [Packing.NONE]
     if all(operand.buffer in context.constants for operand in tile.packable):
         return [Packing.WHOLE]
-    # Unpacked, a symbolic edge needs a mask for each vector, and those must not crowd out the accumulators.
-    if tile.along.is_symbolic and (tile.rows + 2) * tile.vectors + 3 > context.target.vector_registers == 16:
+    # Rows of a symbolic length need a mask at their edge, straddle cache lines, and may evict each other.
+    if tile.along.is_symbolic and tile.row_tiles * tile.rows > 1:
         return [Packing.GROUP, Packing.WHOLE]
     return list(Packing) if tile.row_tiles * tile.rows > 1 else [Packing.NONE]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 import attrs
 
@@ -20,10 +20,12 @@ from loopwright.tuning.auto.operands import Axis, Values
 from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 
 #: A class of small sizes: the largest size in it, and the one for which it is scheduled. These rows do not pay for
-#: packing the other operand.
-_FEW_ROWS = (48, 4)
-#: A few rows are read unpacked only if they are this long. Shorter ones are mostly edge, and give the threads no work.
-_WIDE_ROW = " and {1} >= 4 * {0} + 80"
+#: packing all of the other operand.
+_FEW_ROWS = (48, 8)
+#: The other sizes of a product with few rows. Its plan matters most where the other operand has left the caches.
+_LARGE_SIZE = 2500
+#: A few rows get their version only if they are long. Shorter ones are mostly edge, and give the threads no work.
+_WIDE_ROW = 80
 #: Where all panels stay in the second cache, the results can be written row by row. That pays most for few terms.
 _FEW_TERMS = 16
 #: Vectors with this many lanes are wasted on a short axis, to the point that narrower tiles are worth their code.
@@ -36,14 +38,25 @@ _MOST_VERSIONS = 5
 
 @attrs.frozen
 class _Version:
-    """For calls that meet `condition`, in which {0} stands for `size` and {1} for the length of the result's `row`."""
+    """For calls in which `size` is at most `limit`. `row` is the length of the result's rows, if that is another size.
+
+    The limit of a reduction's length holds for its product with `row`.
+    """
 
     size: Var
     row: Var | None
-    condition: str
+    is_reduce: bool
     limit: int
-    assumed: int
+    assumed: Values
     loss: float
+
+    def condition(self, names: Mapping[Var, str]) -> str:
+        size, row = names[self.size], self.row and names[self.row]
+        if self.is_reduce:
+            return f"{row or size} * {size} <= {self.limit}"
+        if self.limit == 1:
+            return f"{size} == 1"
+        return f"{size} <= {self.limit}" + (f" and {row} >= 4 * {size} + {_WIDE_ROW}" if row else "")
 
 
 def version_stages(sch: Schedule, graph: StageGraph, catalog: Catalog, context: Context) -> dict[object, Values]:
@@ -73,20 +86,21 @@ def _may_have_versions(stage: PlainBlock, context: Context) -> bool:
 def _propose(sch: Schedule, stage: PlainBlock, catalog: Catalog, context: Context) -> Iterator[_Version]:
     loops = own_loops(sch, stage.handle)
     extents = {to_index(loops[axis.loops[0]].extent).atom: axis for axis in (*stage.reduce, *stage.spatial)}
-    row = next((x for x, axis in extents.items() if isinstance(x, Var) and stage.outputs[0].stride(axis) == 1), None)
-    for size, axis in extents.items():
-        above = catalog.offers(stage, context)[0]
-        is_open = isinstance(size, Var) and (row is not None or not axis.is_reduce)
-        for limit, assumed in _classes(stage, axis, context) if is_open else ():
-            assert isinstance(size, Var)
-            small = summarize(sch, stage.handle, {size: assumed})
+    named = _names_at(sch, sch.get_loops(stage.handle)[0])
+    sizes = {size: axis for size, axis in extents.items() if isinstance(size, Var) and size in named}
+    row = next((size for size, axis in sizes.items() if stage.outputs[0].stride(axis) == 1), None)
+    for size, axis in sizes.items():
+        above, other_row = catalog.offers(stage, context)[0], None if row is size else row
+        counts_rows = stage.is_contraction and not axis.is_reduce and stage.outputs[0].stride(axis) != 1
+        for limit, typical in _classes(stage, axis, context) if row is not None or not axis.is_reduce else ():
+            assumed = dict.fromkeys(sizes if counts_rows else (), _LARGE_SIZE) | {size: typical}
+            small = summarize(sch, stage.handle, assumed)
             assert small is not None
             offers = catalog.offers(small, context)
             alike = (offer for offer in offers if _kind(offer) == _kind(above))
             cycles = next(alike, offers[-1]).cost.cycles
             if cycles > _LOSS * offers[0].cost.cycles + LAUNCH_CYCLES:
-                condition = _condition(limit, axis.is_reduce, row not in (None, size))
-                yield _Version(size, row, condition, limit, assumed, cycles / offers[0].cost.cycles)
+                yield _Version(size, other_row, axis.is_reduce, limit, assumed, cycles / offers[0].cost.cycles)
                 above = offers[0]
 
 
@@ -99,12 +113,6 @@ def _classes(stage: PlainBlock, axis: Axis, context: Context) -> list[tuple[int,
         return [_FEW_ROWS, (1, 1)] if stage.is_contraction else [_FEW_ROWS]
     lanes = lanes_of(stage, context)
     return [(lanes, lanes * 3 // 4), (1, 1)] if lanes >= _WIDE_VECTOR else [(1, 1)]
-
-
-def _condition(limit: int, is_reduce: bool, has_other_row: bool) -> str:
-    if is_reduce:
-        return f"{{1}} * {{0}} <= {limit}"
-    return "{0} == 1" if limit == 1 else f"{{0}} <= {limit}" + _WIDE_ROW * has_other_row
 
 
 def _kind(offer: Offer) -> Hashable:
@@ -122,11 +130,13 @@ def _make_versions(sch: Schedule, graph: StageGraph, number: int, versions: list
     assumed: dict[object, Values] = {}
     for version in versions:
         first, *last = (sch.get_loops(block)[0] for block in blocks)
-        names = {var: name for name, var in variables_around(sch, sch.loop_sref(first)).items()}
-        condition = version.condition.format(names.get(version.size), version.row and names.get(version.row))
-        copy, _ = sch.version(first, condition, *last)
-        assumed[_scope_of(sch, copy)] = {version.size: version.assumed}
+        copy, _ = sch.version(first, version.condition(_names_at(sch, first)), *last)
+        assumed[_scope_of(sch, copy)] = version.assumed
     return assumed
+
+
+def _names_at(sch: Schedule, loop: LoopRV) -> dict[Var, str]:
+    return {var: name for name, var in variables_around(sch, sch.loop_sref(loop)).items()}
 
 
 def _scope_of(sch: Schedule, loop: LoopRV) -> object:

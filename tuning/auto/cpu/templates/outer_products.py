@@ -52,7 +52,7 @@ class OuterProducts(Plan):
 
     @property
     def strategy(self) -> Hashable:
-        return self.packing == Packing.NONE, self.vectors == 1, self.rows == 1, self.group == 0
+        return self.packing, self.vectors == 1, self.rows == 1, self.group == 0
 
     def apply(self, sch: Schedule, stage: PlainBlock, context: Context) -> Sequence[BlockRV]:
         epilogue = find_epilogue(sch, stage, context)
