@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from loopwright.tuning.auto.cpu.plans import Offer, Template
-from loopwright.tuning.auto.cpu.pricing import Context, Cost
+from loopwright.tuning.auto.cpu.pricing import Context, Cost, handover_cycles
 from loopwright.tuning.auto.cpu.templates.dot_products import offer_dot_products
 from loopwright.tuning.auto.cpu.templates.generic import offer_generic
 from loopwright.tuning.auto.cpu.templates.inner_products import offer_inner_products
@@ -43,6 +43,8 @@ class Catalog:
             templates = (offer_generic,) if self._is_generic else TEMPLATES
             offers = [offer for template in templates for offer in template(stage, context)]
             offers += () if self._is_generic else offer_partial_results(stage, context, self.cheapest)
+            if handover := handover_cycles(stage, context):
+                offers = [Offer(x.plan, x.cost.stalled(handover)) if x.cost.launches else x for x in offers]
             self._offers[key] = sorted(offers, key=lambda offer: offer.cost.cycles)
         return self._offers[key]
 

@@ -32,6 +32,8 @@ _L2_BANDWIDTH, _L3_BANDWIDTH, _MEMORY_BANDWIDTH = 32, 18, 8
 _EXPOSED = 0.25
 #: Cycles for each vector that is shuffled together from a short stride, or transposed, and for each gathered lane.
 _SHUFFLE_CYCLES, _TRANSPOSE_CYCLES, _GATHER_CYCLES = 1.0, 1.5, 1.0
+#: What is felt of a cache line's move from one core to another, when several are under way.
+_HANDOVER_CYCLES = 20
 #: The longest stride that is loaded as whole vectors.
 SHORT_STRIDE = 4
 
@@ -124,6 +126,9 @@ class Cost:
 
     def shared(self, speedup: float) -> Cost:
         return Cost(self.compute, self.traffic, self.stall, speedup, self.launches + 1)
+
+    def stalled(self, cycles: float) -> Cost:
+        return attrs.evolve(self, stall=self.stall + cycles)
 
     def times(self, count: float) -> Cost:
         return Cost(self.compute * count, self.traffic * count, self.stall * count, self.speedup, self.launches * count)
@@ -232,6 +237,15 @@ def rereading_cycles(stage: PlainBlock, context: Context, along: Axis, turns: Ma
         size = stage.bytes_of(each)
         cycles += context.stream_cycles(size * (times - 1), 1.25 * min(row, size))
     return cycles
+
+
+def handover_cycles(stage: PlainBlock, context: Context) -> float:
+    """What threads add to a block that updates one column in each run. Other runs have used its lines on other cores."""
+    output, line = stage.outputs[0], context.target.cache_line_bytes
+    if context.runs == 1 or not any(each.buffer is output.buffer for each in stage.inputs):
+        return 0.0
+    axes = [axis for axis in stage.axes if output.uses(axis) and axis.extent > 1]
+    return _HANDOVER_CYCLES * points(axes) * all(output.stride(axis) * output.element_bytes >= line for axis in axes)
 
 
 def selection_cycles(stage: PlainBlock) -> int:
