@@ -116,6 +116,12 @@ class Scope:
     def assuming(self, condition: Expr) -> Scope:
         return Scope(self.ranges.assuming(condition), self.sizes)
 
+    def children(self, stmt: Stmt) -> list[tuple[Stmt, Scope]]:
+        """Those of a statement that is no loop, each with what is known in it."""
+        if isinstance(stmt, If):
+            return list(zip(stmt.children, map(self.assuming, (stmt.condition, negate(stmt.condition))), strict=False))
+        return [(child, self) for child in stmt.children]
+
     def typical_bounds(self, index: Index) -> tuple[int, int]:
         """The bounds if every size is large. They guide a choice and prove nothing."""
         if not self._typical:

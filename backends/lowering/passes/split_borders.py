@@ -36,12 +36,12 @@ from loopwright.backends.lowering.nodes import (
     scalar_edge,
 )
 from loopwright.backends.lowering.passes.partition import LARGEST_TILE, is_tile
-from loopwright.ir.arith.conditions import as_condition, negate, tighten
+from loopwright.ir.arith.conditions import as_condition, tighten
 from loopwright.ir.arith.index import Digit, Index, constant, extreme, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import Var
 from loopwright.ir.stmt import For, ForKind, If, Stmt, sequence
-from loopwright.ir.visit import conjunction, is_index_comparison, map_children
+from loopwright.ir.visit import conjunction, is_index_comparison
 
 #: The most iterations of an edge, and the most instructions of one that is unrolled.
 _LONGEST_EDGE, _LARGEST_EDGE = 32, 2048
@@ -72,11 +72,8 @@ class _Finder:
         """`stmt` runs about `runs` times. `taps` are the loops around it that are unrolled or short."""
         if not any(find_choices(stmt)):
             return stmt
-        if isinstance(stmt, If):
-            sides = zip(stmt.children, (stmt.condition, negate(stmt.condition)), strict=False)
-            return stmt.with_children(tuple(self.visit(side, scope.assuming(c), runs, taps) for side, c in sides))
         if not isinstance(stmt, For):
-            return map_children(stmt, lambda child: self.visit(child, scope, runs, taps))
+            return stmt.with_children(tuple(self.visit(x, inside, runs, taps) for x, inside in scope.children(stmt)))
         if (new := self._split(stmt, scope, runs, taps)) is not stmt or is_asked(stmt):
             return new
         inner_taps = {**taps, stmt.var: stmt} if _may_hold_taps(stmt) else taps

@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 import attrs
 
-from loopwright.backends.lowering.costs import HOT_WORK, likely_extent, own_cost, work
+from loopwright.backends.lowering.costs import HOT_WORK, code_size, likely_extent, own_cost, work
 from loopwright.backends.lowering.nodes import (
     MAX_STEP,
+    RARE,
+    SCALAR_EDGE,
     TAP,
     UNROLL_EXPLICIT,
     UNROLL_FACTOR,
     Accumulate,
     Program,
     VectorLoop,
+    marked,
 )
 from loopwright.ir.analysis.costs import expression_cost
 from loopwright.ir.arith.index import to_index
@@ -85,7 +88,8 @@ class _Chooser:
         return _Code(stmt.with_children(stmts), size + sum(sizes), sum(steps), all(straight), any(loops), *variables)
 
     def _loop(self, loop: For, runs: int, copies: int) -> _Code:
-        body, extent = self.visit(loop.body, runs * likely_extent(loop), copies), to_index(loop.extent)
+        inner = _roll_rows(loop.body) if SCALAR_EDGE in loop.annotations else loop.body
+        body, extent = self.visit(inner, runs * likely_extent(loop), copies), to_index(loop.extent)
         count, total_work = 0 if extent.terms else extent.constant, runs * work(loop)
         rolled = body._replace(stmt=loop.with_body(body.stmt), is_straight=False, has_loops=True)
         if loop.kind is ForKind.UNROLLED and body.has_scalar_tail:
@@ -108,7 +112,7 @@ class _Chooser:
         plan, extent = loop.plan, to_index(loop.extent)
         registers = -(-(plan.lanes if extent.terms else min(extent.constant, plan.lanes)) // plan.native)
         has_scalar_tail = bool(extent.terms) and not plan.is_masked
-        inner = _roll_edge(loop.body, loop.var) if has_scalar_tail else loop.body
+        inner = _roll_edge(loop.body, loop.var) if extent.terms else loop.body
         body = self.visit(inner, runs * likely_extent(loop), registers)
         pieces = 2 if extent.terms else -(-extent.constant // plan.lanes)
         size = (body.size if body.has_loops else registers * plan.size) + 8 * isinstance(loop.body, Accumulate)
@@ -125,11 +129,25 @@ class _Chooser:
 
 def _roll_edge(stmt: Stmt, lane: Var) -> Stmt:
     """The rows of an edge tile each stand behind a branch, so unrolling lets them share nothing."""
-    if isinstance(stmt, For) and stmt.kind is ForKind.UNROLLED and isinstance(stmt.body, If):
-        tested = free_variables(stmt.body.condition)
-        if stmt.body.otherwise is None and lane not in tested and tested > {stmt.var}:
-            return attrs.evolve(stmt, kind=ForKind.SERIAL)
+    inner = stmt
+    while isinstance(inner, For) and inner.kind is ForKind.UNROLLED:
+        inner = inner.body
+    if isinstance(stmt, For) and isinstance(inner, If) and inner.otherwise is None:
+        tested = free_variables(inner.condition)
+        if lane not in tested and tested > {stmt.var}:
+            return _rolled(stmt)
     return stmt
+
+
+def _roll_rows(stmt: Stmt) -> Stmt:
+    """A scalar edge runs too seldom to pay for many copies of its rows."""
+    if isinstance(stmt, For) and stmt.kind is ForKind.UNROLLED and code_size(stmt) > _COLD_SIZE:
+        return _rolled(stmt)
+    return stmt
+
+
+def _rolled(loop: For) -> For:
+    return marked(attrs.evolve(loop, kind=ForKind.SERIAL), RARE)
 
 
 def _partial_factor(loop: For, body: _Code, total_work: int) -> int:
@@ -146,6 +164,8 @@ def _pays(loop: For, body: _Code, count: int, total_work: int) -> bool:
     size = body.size * count
     if TAP in loop.annotations and size <= LARGEST_UNROLLED_SIZE:
         return True
+    if count > 1 and RARE in loop.annotations:
+        return False
     if count == 1 or (body.is_straight and total_work >= HOT_WORK and count <= TINY_EXTENT and size <= TINY_SIZE):
         return True
     if not body.is_straight or body.steps * count > loop.annotations.get(MAX_STEP, 0):

@@ -15,7 +15,7 @@ from loopwright.ir.arith.conditions import as_condition, negate, split_condition
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import Binary, Expr, Select, Var
 from loopwright.ir.stmt import For, If, Let, Stmt
-from loopwright.ir.visit import conjunction, conjuncts, free_variables, map_children, walk
+from loopwright.ir.visit import conjunction, conjuncts, free_variables, walk
 
 #: The instructions that a second copy may add.
 _SLACK = 4
@@ -29,7 +29,7 @@ def _visit(stmt: Stmt, scope: Scope, runs: int, unit: VectorUnit) -> Stmt:
     if not find_choices(stmt).in_selects or runs * work(stmt) < WARM_WORK:
         return stmt
     if not isinstance(stmt, For):
-        return map_children(stmt, lambda child: _visit(child, scope, runs, unit))
+        return stmt.with_children(tuple(_visit(child, inside, runs, unit) for child, inside in scope.children(stmt)))
     if is_likely_vector(stmt) and not LaneView.of(stmt).is_accumulating_tile(unit):
         for rewrite in (_unswitch, _copy_interior):
             if (new := rewrite(stmt, scope)) is not stmt:
