@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from loopwright.ir.analysis.accesses import collect_accesses
 from loopwright.ir.analysis.dependence import find_carried_dependence
+from loopwright.ir.analysis.iterations.versions import is_version
 from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.outline.contents import Role, marks_of, table_of
 from loopwright.ir.outline.sequences import new_statements, statements_holding
@@ -23,11 +24,26 @@ _ADJECTIVES = {ForKind.PARALLEL: "parallel", ForKind.VECTORIZED: "vectorized", F
 
 def check_changed_loops(state: ScheduleState, function: str, before: PrimFunc, only_vectorized: bool = False) -> None:
     """Check the loops of each top-level statement that is not as it was in `before`, or only the vector ones."""
-    changed = new_statements(state.mod[function].body.body, before.body.body)
+    changed = _changed_statements(state.mod[function].body.body, before.body.body)
     kinds = (ForKind.VECTORIZED,) if only_vectorized else _ADJECTIVES
     stmts = (stmt for top in changed for stmt, _ in table_of(top).entries.values())
     loops = [stmt for stmt in stmts if isinstance(stmt, For) and stmt.kind is not ForKind.SERIAL and stmt.kind in kinds]
     check_loops(state, function, loops, "take this step before making the loop concurrent, or keep it serial")
+
+
+def _changed_statements(body: Stmt, before: Stmt) -> Iterator[Stmt]:
+    """The statements of a version count as top-level ones, while its condition stays the same."""
+    for top in new_statements(body, before):
+        if isinstance(top, Block) and (old := _find_same_version(before, top)):
+            yield from _changed_statements(top.body, old.body)
+        else:
+            yield top
+
+
+def _find_same_version(body: Stmt, block: Block) -> Block | None:
+    holders = statements_holding(body, block.identity) if is_version(block) else ()
+    blocks = (stmt for stmt in holders if isinstance(stmt, Block))
+    return next((x for x in blocks if (x.identity, x.predicate) == (block.identity, block.predicate)), None)
 
 
 def check_loops(state: ScheduleState, function: str, stmts: Iterable[Stmt], way_out: str) -> None:

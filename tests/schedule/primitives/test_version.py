@@ -9,7 +9,7 @@ from loopwright.ir.analysis.liveness import find_home, is_fully_written
 from loopwright.ir.expr import TRUE
 from loopwright.ir.stmt import Block
 from loopwright.ir.visit import walk
-from loopwright.schedule.errors import BadArgumentError, StructureError
+from loopwright.schedule.errors import BadArgumentError, CarriedDependenceError, StructureError
 from support.gpu import simulate
 from support.scheduling import (
     assert_keeps_result,
@@ -146,6 +146,16 @@ def test_the_layout_of_a_shared_buffer_does_not_rely_on_one_version():
     sch.transform_layout("C_1", "X", lambda i, r: (i // 4, r, i % 4))
     assert "(m + 3) // 4" in str(sch.mod["main"].body.allocations[0].shape[0])
     check(func, sch)
+
+
+def test_a_step_inside_a_version_rechecks_its_concurrent_loops():
+    rows = stage("B", "i=m j=8", "B[vi, vj] = A[vi, vj] * 2")
+    total = stage("C", "i=m k=8", "C[vi] = C[vi] + B[vi, vk]", kinds="SR", init="C[vi] = 0")
+    sch = checked(program("A[m, 8] C[m]", temporary("B", "m, 8") + rows + total))
+    c, (i, j) = sch.get_block("C"), sch.get_loops("B")
+    sch.version(i, "m <= 4", sch.get_loops(c)[0])
+    sch.parallel(j)
+    assert_refused(sch, lambda: sch.reverse_compute_at(c, j), CarriedDependenceError, "parallel loop j")
 
 
 def test_rfactor_in_one_version():
