@@ -110,6 +110,23 @@ def test_no_reduction_loop_of_a_ragged_matmul_stores_or_branches():
     assert not any(instruction.endswith(")") for instruction in instructions)  # The destination comes last.
 
 
+def test_a_predicate_on_a_write_back_does_not_copy_the_tile():
+    sch = lw.Schedule(lw.ops.matmul(24, lw.te.var("n"), 256))
+    block = sch.get_block("C")
+    sch.pad_einsum(block, [1, 16, 1])
+    i, j, k = sch.get_loops(block)
+    (i0, i1), (j0, j1) = sch.split(i, [None, 6]), sch.split(j, [None, 16])
+    sch.reorder(j0, i0, k, i1, j1)
+    sch.reverse_compute_at(sch.get_consumers(block)[0], i0)
+    sch.parallel(sch.fuse(j0, i0))
+    sch.unroll(i1)
+    sch.vectorize(j1)
+    loops = lw.build(sch, "llvm -mcpu=haswell").source("asm").split("\n.LBB")
+    assert sum(each.count("vfmadd") >= 12 for each in loops) == 1
+    a, b, _ = arguments_for(lw.ops.matmul(24, 21, 256))
+    np.testing.assert_array_equal(lw.build(sch)(a, b), a @ b)
+
+
 @pytest.mark.parametrize("terms", [1, 4, 7, 9])
 def test_a_ragged_unrolled_reduction_loop_is_split_in_two(terms):
     sch = tiled_matmul(7, 17, terms)

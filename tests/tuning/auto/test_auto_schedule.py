@@ -79,6 +79,14 @@ def test_a_users_rule_goes_first():
     assert [int(sch.get(loop).extent) for loop in sch.get_loops("C")] == [20, 3, 64, 64]
 
 
+def test_a_rule_that_only_reorders_keeps_its_order():
+    def turn(sch, block, target):
+        sch.reorder(*sch.get_loops(block)[::-1])
+
+    sch = lw.auto_schedule(lw.ops.matmul(24, 32, 40), rules=[turn])
+    assert [int(sch.get(loop).extent) for loop in sch.get_loops("C")] == [40, 32, 24]
+
+
 def test_bad_input():
     with pytest.raises(lw.ArgumentError, match="PrimFunc"):
         lw.auto_schedule("matmul")

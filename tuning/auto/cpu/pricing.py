@@ -240,7 +240,7 @@ def rereading_cycles(stage: PlainBlock, context: Context, along: Axis, turns: Ma
 
 
 def handover_cycles(stage: PlainBlock, context: Context) -> float:
-    """What threads add to a block that updates one column in each run. Other runs have used its lines on other cores."""
+    """What threads add to a block that updates one column in each run: other cores hold its lines."""
     output, line = stage.outputs[0], context.target.cache_line_bytes
     if context.runs == 1 or not any(each.buffer is output.buffer for each in stage.inputs):
         return 0.0

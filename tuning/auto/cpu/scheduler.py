@@ -82,6 +82,7 @@ def _has_bare_stores(root: Block) -> bool:
 def _shaped_blocks(root: Block, original: Block) -> set[object]:
     """The blocks of the nests that a user has scheduled already, by hand or with a rule."""
     untouched = set(statements(original.body))
+    written = {stmt.var: place for place, stmt in enumerate(walk(original)) if isinstance(stmt, For)}
     shaped: set[object] = set()
     for nest in statements(root.body):
         inside = list(walk(nest))
@@ -89,6 +90,7 @@ def _shaped_blocks(root: Block, original: Block) -> set[object]:
         is_marked = any(isinstance(x, For) and (x.kind is not ForKind.SERIAL or x.annotations) for x in inside)
         bindings = (to_index(binding).compact() for block in blocks for binding in block.bindings)
         is_reshaped = nest not in untouched and (len(blocks) > 1 or not all(isinstance(x, Var) for x in bindings))
-        if is_marked or is_reshaped:
+        places = [written[x.var] for x in inside if isinstance(x, For) and x.var in written]
+        if is_marked or is_reshaped or places != sorted(places):
             shaped.update(block.identity for block in blocks)
     return shaped

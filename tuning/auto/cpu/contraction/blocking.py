@@ -111,39 +111,47 @@ def _term_bytes(tile: RegisterTile) -> int:
 def blocked_cost(tile: RegisterTile, blocking: Blocking, context: Context, compute: float) -> tuple[Cost, float]:
     """The cost on one thread, of which the tiles' own arithmetic is `compute`, and what threads would gain."""
     stage, first = tile.stage, tile.stage.reduce[0]
-    groups, batch = ceildiv(tile.panels, blocking.group), points(tile.batch_axes)
     blocks = ceildiv(first.extent, blocking.depth or first.extent)
-    terms = points(stage.reduce) / blocks
     traffic = stall = 0.0
     for operand in stage.inputs:
         if operand in tile.panelled:
-            part = _panel_cost(tile, blocking, context, operand, terms)
-            compute, traffic, stall = compute + part.compute, traffic + part.traffic, stall + part.stall
-            continue
-        size = stage.bytes_of(operand)
-        passes = points(axis for axis in tile.batch_axes if not operand.uses(axis))
-        passes *= 1 if operand.uses(tile.along) else groups
-        traffic += context.fetch_cycles(size, stage.footprint)
-        traffic += context.stream_cycles(
-            size * (passes - 1), 2 * size * passes / (batch * groups) + _term_bytes(tile) * terms * blocking.group
-        )
-        if not operand.uses(tile.along):
-            strip = tile.rows * terms * operand.element_bytes
-            traffic += context.stream_cycles(
-                strip * blocks * tile.row_tiles * batch * (tile.panels - groups), 2 * strip
-            )
-            if not (blocking.is_gathered and operand in tile.gatherable):
-                waits = groups * _far_terms_cycles(tile, context, operand, terms)
-                stall += (
-                    (waits + tile.panels * _aliasing_cycles(tile, operand, terms)) * blocks * tile.row_tiles * batch
-                )
-            elif operand.buffer not in context.constants:
-                run = size / points(stage.reduce) / blocking.chunks
-                compute += size * passes / operand.element_bytes / tile.rows * _GATHERING_CYCLES
-                stall += context.stream_cycles(size * passes * (1 + min(512 / run, 3)), size)
-                stall += context.stream_cycles(size * passes, 2 * size / blocks / blocking.chunks)
+            part = _panel_cost(tile, blocking, context, operand, points(stage.reduce) / blocks)
+        else:
+            part = _strip_cost(tile, blocking, context, operand, blocks)
+        compute, traffic, stall = compute + part.compute, traffic + part.traffic, stall + part.stall
+    stall += _result_cycles(tile, blocking, context, blocks)
+    return Cost(compute, traffic, stall), _speedup(tile, blocking, context)
+
+
+def _strip_cost(tile: RegisterTile, blocking: Blocking, context: Context, operand: Operand, blocks: int) -> Cost:
+    """An operand that is not in panels, and that passes by each group of them."""
+    stage, size, terms = tile.stage, tile.stage.bytes_of(operand), points(tile.stage.reduce) / blocks
+    groups, batch = ceildiv(tile.panels, blocking.group), points(tile.batch_axes)
+    passes = points(axis for axis in tile.batch_axes if not operand.uses(axis))
+    passes *= 1 if operand.uses(tile.along) else groups
+    resident = 2 * size * passes / (batch * groups) + _term_bytes(tile) * terms * blocking.group
+    traffic = context.fetch_cycles(size, stage.footprint) + context.stream_cycles(size * (passes - 1), resident)
+    if operand.uses(tile.along):
+        return Cost(0, traffic)
+    strip, strips = tile.rows * terms * operand.element_bytes, blocks * tile.row_tiles * batch
+    traffic += context.stream_cycles(strip * strips * (tile.panels - groups), 2 * strip)
+    if not (blocking.is_gathered and operand in tile.gatherable):
+        waits = groups * _far_terms_cycles(tile, context, operand, terms)
+        return Cost(0, traffic, (waits + tile.panels * _aliasing_cycles(tile, operand, terms)) * strips)
+    if operand.buffer in context.constants:
+        return Cost(0, traffic)
+    run = size / points(stage.reduce) / blocking.chunks
+    stall = context.stream_cycles(size * passes * (1 + min(512 / run, 3)), size)
+    stall += context.stream_cycles(size * passes, 2 * size / blocks / blocking.chunks)
+    return Cost(size * passes / operand.element_bytes / tile.rows * _GATHERING_CYCLES, traffic, stall)
+
+
+def _result_cycles(tile: RegisterTile, blocking: Blocking, context: Context, blocks: int) -> float:
+    """The waits for the results' lines: once, and again for each further block of terms."""
+    stage, terms = tile.stage, points(tile.stage.reduce) / blocks
+    groups, batch = ceildiv(tile.panels, blocking.group), points(tile.batch_axes)
     written = sum(map(stage.bytes_of, stage.outputs))
-    stall += context.fetch_cycles(written * _write_scattering(tile, blocking, context), stage.footprint) / 2
+    stall = context.fetch_cycles(written * _write_scattering(tile, blocking, context), stage.footprint) / 2
     resident = written / (batch * groups * blocking.chunks) + _term_bytes(tile) * terms * blocking.group
     stall += context.stream_cycles(2 * written * (blocks - 1), resident)
     if blocks > 1 and resident > context.target.l1_bytes:
@@ -151,24 +159,25 @@ def blocked_cost(tile: RegisterTile, blocking: Blocking, context: Context, compu
     is_ragged = tile.along.is_symbolic or tile.along.extent % tile.lanes
     if is_ragged and context.target.vector_registers <= 16 and terms <= 2 * _STREAMS:
         # All panels of the last group may store their accumulators under a mask.
-        stall += (
-            _MASKED_STORE_CYCLES * (blocks - 1) * batch * tile.row_tiles * blocking.group * tile.rows * tile.vectors
-        )
+        stores = (blocks - 1) * batch * tile.row_tiles * blocking.group * tile.rows * tile.vectors
+        stall += _MASKED_STORE_CYCLES * stores
+    return stall
+
+
+def _speedup(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
+    stage, groups = tile.stage, ceildiv(tile.panels, blocking.group)
     rows = next((extent for extent in tile.strips if extent > 1), 1)
     height = ceildiv(rows, blocking.chunks)
-    fullness = (
-        min(tile.along.extent / (groups * blocking.group * tile.width) + (groups == 1), 1)
-        * rows
-        / (height * ceildiv(rows, height))
-    )
     chunks = ceildiv(rows, height)
-    # A symbolic size may well be smaller than we take it to be, and the threads should have work then too.
-    groups = ceildiv(groups, _DOUBT) if tile.along.is_symbolic else groups
-    chunks = ceildiv(chunks, _DOUBT) if _has_symbolic_rows(tile) else chunks
-    tasks = batch * groups * chunks
+    fullness = min(tile.along.extent / (groups * blocking.group * tile.width) + (groups == 1), 1)
+    fullness = fullness * rows / (height * chunks)
+    tasks = points(tile.batch_axes) * groups * chunks
+    if doubts := (tile.along.is_symbolic and groups > 1) + (_has_symbolic_rows(tile) and chunks > 1):
+        # A symbolic size may well be smaller than we take it to be, and the threads should have work then too.
+        return max(context.threads / (1 + (context.threads - 1) * _DOUBT**doubts / (4 * tasks)), 1)
     # Under a diagonal the tasks are unequal, so it takes several times as many to keep all threads at work.
-    speedup = context.speedup(tasks, fullness) * (1 - 0.5 / tasks if stage.is_guarded and len(stage.valued) > 1 else 1)
-    return Cost(compute, traffic, stall), max(speedup, 1)
+    evenness = 1 - 0.5 / tasks if stage.is_guarded and len(stage.valued) > 1 else 1
+    return max(context.speedup(tasks, fullness) * evenness, 1)
 
 
 def _far_terms_cycles(tile: RegisterTile, context: Context, operand: Operand, terms: float) -> float:
@@ -184,9 +193,10 @@ def _far_terms_cycles(tile: RegisterTile, context: Context, operand: Operand, te
 
 
 def _is_aliased(tile: RegisterTile, operand: Operand) -> bool:
-    """Whether one term lies so far from the next that all their lines fall into a few sets of a cache."""
-    far = operand.stride(tile.terms[-1]) * operand.element_bytes
-    return far > 0 and far % 1024 == 0 and tile.terms[-1].extent > _STREAMS
+    """Whether one term lies, or may lie, so far from the next that all their lines fall into a few sets of a cache."""
+    step = operand.stride(tile.terms[-1])
+    is_unknown = any(axis.is_symbolic and 0 < stride < step for axis, stride in operand.strides.items())
+    return step > 0 and (is_unknown or step * operand.element_bytes % 1024 == 0) and tile.terms[-1].extent > _STREAMS
 
 
 def _aliasing_cycles(tile: RegisterTile, operand: Operand, terms: float) -> float:

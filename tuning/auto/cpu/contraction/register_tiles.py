@@ -23,6 +23,8 @@ from loopwright.tuning.auto.plain_block import PlainBlock
 
 #: At a symbolic edge each row has a guard, and code of its own.
 _MOST_GUARDED_ROWS = 8
+#: With no more terms than this, a tile mostly stores, and each of its rows is one more stream.
+FEW_TERMS = 16
 #: Starting and ending a tile.
 _TILE_CYCLES = 12
 #: More rows than this need more pointers than there are registers.
@@ -178,13 +180,15 @@ def rank_tiles(stage: PlainBlock, along: Axis, context: Context, spare: int = 0)
     # With no rows to pay for packing it, an operand that lies across the vectors is transposed in a narrow tile.
     unpacked = [each for each in running if not others and each.buffer not in context.constants]
     is_turned = any(SHORT_STRIDE < each.stride(along) < IRREGULAR for each in unpacked)
-    widths = (1, 2) if is_turned else (1, 2, 3, 4) if along.is_symbolic else (1, 2, 3, 4, 6, 8)
+    # At a symbolic edge each vector has a mask and code of its own, so tiles there are one or two cache lines wide.
+    ragged = (1, 2, 4) if not others or target.vector_bytes > 32 else (1, 2)
+    widths = (1, 2) if is_turned else ragged if along.is_symbolic else (1, 2, 3, 4, 6, 8)
     crossing: list[Axis | None] = [*sharing[:2]] or [None]
     tiles = [
         RegisterTile(stage, along, across, rows, vectors, lanes)
         for across in crossing
         for vectors in widths
-        for rows in _row_counts(across)
+        for rows in _row_counts(across, points(stage.reduce))
         if rows * vectors * len(stage.outputs) + (vectors if rows > 1 else 1) + vectors * held + 1 + spare
         <= target.vector_registers
         if (vectors - 1) * lanes < along.extent
@@ -197,11 +201,12 @@ def rank_tiles(stage: PlainBlock, along: Axis, context: Context, spare: int = 0)
     return sorted(tiles, key=lambda tile: tile.cycles(True) * (1.02 if tile.width % line else 1))
 
 
-def _row_counts(across: Axis | None) -> list[int]:
+def _row_counts(across: Axis | None, terms: int) -> list[int]:
     """Of the counts that give equally many tiles, the least wastes least."""
     if across is None:
         return [1]
-    counts = range(1, min(across.extent, _MOST_GUARDED_ROWS if across.is_symbolic else _MOST_ROWS) + 1)
+    guarded = _MOST_GUARDED_ROWS if terms > FEW_TERMS else _MOST_GUARDED_ROWS // 2
+    counts = range(1, min(across.extent, guarded if across.is_symbolic else _MOST_ROWS) + 1)
     return (
         list(counts)
         if across.is_symbolic

@@ -13,6 +13,7 @@ from loopwright.schedule.rewrite.formulas import variables_around
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.cpu.catalog import Catalog
 from loopwright.tuning.auto.cpu.contraction.packing import takes_each_result
+from loopwright.tuning.auto.cpu.contraction.register_tiles import FEW_TERMS
 from loopwright.tuning.auto.cpu.plans import Offer
 from loopwright.tuning.auto.cpu.pricing import LAUNCH_CYCLES, Context, lanes_of
 from loopwright.tuning.auto.cpu.stages.stage_graph import StageGraph
@@ -21,13 +22,11 @@ from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 
 #: A class of small sizes: the largest size in it, and the one for which it is scheduled. These rows do not pay for
 #: packing all of the other operand.
-_FEW_ROWS = (48, 8)
+_FEW_ROWS = (48, 4)
 #: The other sizes of a product with few rows. Its plan matters most where the other operand has left the caches.
 _LARGE_SIZE = 2500
 #: A few rows get their version only if they are long. Shorter ones are mostly edge, and give the threads no work.
 _WIDE_ROW = 80
-#: Where all panels stay in the second cache, the results can be written row by row. That pays most for few terms.
-_FEW_TERMS = 16
 #: Vectors with this many lanes are wasted on a short axis, to the point that narrower tiles are worth their code.
 _WIDE_VECTOR = 16
 #: A class gets a version if the plan of the class above would be this many times slower than its own.
@@ -107,8 +106,9 @@ def _propose(sch: Schedule, stage: PlainBlock, catalog: Catalog, context: Contex
 def _classes(stage: PlainBlock, axis: Axis, context: Context) -> list[tuple[int, int]]:
     """Largest first."""
     if axis.is_reduce:
+        # Where all panels stay in the second cache, the results can be written row by row. That pays for few terms.
         room = 3 * context.target.l2_bytes // 2 // stage.outputs[0].element_bytes
-        return [(room, _FEW_TERMS)] if stage.is_contraction and len(stage.reduce) == 1 else []
+        return [(room, FEW_TERMS)] if stage.is_contraction and len(stage.reduce) == 1 else []
     if stage.outputs[0].stride(axis) != 1 or not stage.is_contraction:
         return [_FEW_ROWS, (1, 1)] if stage.is_contraction else [_FEW_ROWS]
     lanes = lanes_of(stage, context)
