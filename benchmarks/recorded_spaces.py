@@ -25,9 +25,47 @@ def perfect_tiles(sch: lw.Schedule) -> None:
     sch.unroll(i1)
 
 
+def pick(sch: lw.Schedule, name: str, *candidates: int) -> int:
+    """All are equally likely, so a search starts from the first."""
+    return sch.get(sch.sample_categorical(candidates, [1 / len(candidates)] * len(candidates), name=name))
+
+
+def convolution_tiles(sch: lw.Schedule) -> None:
+    """A register tile of columns and filters, the place of the filters' outer loop, and two kinds of unrolling."""
+    _, y, x, f, ky, kx, c = sch.get_loops("conv")
+    x0, x1 = sch.split(x, sch.sample_perfect_tile(x, n=2, max_innermost_factor=12, name="columns"))
+    f0, f1 = sch.split(f, [None, pick(sch, "filters", 4, 8, 16, 32, 64)])
+    c0, c1 = sch.split(c, [None, pick(sch, "channels", 1, 2, 4)])
+    outer = [(y, x0, f0), (y, f0, x0), (f0, y, x0)][pick(sch, "order", 0, 1, 2)]
+    terms = [(c0, ky, kx), (ky, kx, c0)][pick(sch, "terms", 0, 1)]
+    sch.reorder(*outer, *terms, c1, x1, f1)
+    sch.vectorize(f1)
+    sch.unroll(x1)
+    sch.unroll(c1)
+
+
+def stencil_tiles(sch: lw.Schedule) -> None:
+    """The tiles of a two-stage blur, its vectors, and where its first stage is computed."""
+    (second,) = sch.get_output_blocks("root")
+    (first,) = sch.get_producers(second)
+    y, x = sch.get_loops(second)
+    width = pick(sch, "width", 1, 4, 8, 16, 32)
+    y0, y1 = sch.split(y, [None, pick(sch, "rows", 1, 2, 4, 8, 16, 64)])
+    x0, x1, x2 = sch.split(x, [None, pick(sch, "columns", 32, 64, 128, 512) // width, width])
+    sch.reorder(*[(x0, y0), (y0, x0)][pick(sch, "order", 0, 1)], y1, x1, x2)
+    sch.vectorize(x2)
+    if place := pick(sch, "place", 1, 2, 0):
+        sch.compute_at(first, sch.get_loops(second)[place])
+        sch.vectorize(sch.split(sch.get_loops(first)[-1], [None, width])[1])
+    else:
+        sch.compute_inline(first)
+
+
 CASES = {
     "tiles": (lw.ops.matmul(96, 192, 128), perfect_tiles),
-    "matmul": (lw.ops.matmul(96, 96, 96), None),
+    "convolution": (lw.ops.conv2d(1, 14, 26, 16, 64, padding=0), convolution_tiles),
+    "stencil": (lw.ops.blur(256, 1024), stencil_tiles),
+    "default": (lw.ops.dense_relu(50, 200, 90), None),
 }
 
 

@@ -13,6 +13,7 @@ from loopwright.ir.errors import ArgumentError
 from loopwright.tuning.search.cost_model import CostModel
 from loopwright.tuning.search.decisions import Choice, Decision
 from loopwright.tuning.search.features import decision_features
+from loopwright.tuning.search.guidance import price_ratio
 from loopwright.tuning.search.mutation import Choices, departures, identity, options
 from loopwright.tuning.search.state import Search
 from loopwright.tuning.search.strategies import RandomSearch
@@ -105,7 +106,7 @@ class BeamSearch:
                 for other in _other_options(search, choice):
                     choices = (*parent.choices[:position], Choice(choice.site, other), *parent.choices[position + 1 :])
                     if (key := identity(choices)) not in self._spent:
-                        changes.setdefault(key, (parent, _Node(choices, parent.seconds * _odds(choice, other))))
+                        changes.setdefault(key, (parent, _Node(choices, parent.seconds * _slowdown(choice, other))))
         pairs = sorted(changes.values(), key=lambda _: search.random.bits())  # Ties must not favour the first sites.
         if model is not None and pairs:
             scores = model.predict([decision_features(wish.choices) for _, wish in pairs])
@@ -123,10 +124,6 @@ def _other_options(search: Search, choice: Choice) -> list[Decision]:
     return [others.pop(search.random.randrange(len(others))) for _ in range(_OPTIONS)]
 
 
-def _odds(choice: Choice, other: Decision) -> float:
-    """The slowdown that the probabilities suggest for a change. The default space's odds fall with a price squared.
-
-    A return to a likelier decision is not expected to gain, as the parent is in the beam for being fast without it.
-    """
-    probs: dict[Decision, float] = dict(zip(choice.site.candidates, choice.site.probs, strict=False))
-    return math.sqrt(max(probs.get(choice.decision, 1) / probs.get(other, 1), 1))
+def _slowdown(choice: Choice, other: Decision) -> float:
+    """A return to a likelier decision is not expected to gain: the parent is in the beam for being fast without it."""
+    return max(price_ratio(choice.site, other) / price_ratio(choice.site, choice.decision), 1)

@@ -25,14 +25,14 @@ def stake(site: Site, features: Mapping[str, float]) -> float:
 
 
 def expected_slowdown(choices: Sequence[Choice], features: Mapping[str, float]) -> float:
-    """From the decisions alone, without running the space. Its odds fall with the square of a price."""
-    return 1 + sum(stake(each.site, features) * (_price_ratio(each.site, each.decision) - 1) for each in choices)
+    """From the decisions alone, without running the space."""
+    return 1 + sum(stake(each.site, features) * (price_ratio(each.site, each.decision) - 1) for each in choices)
 
 
 def runners_up(choices: Sequence[Choice], features: Mapping[str, float]) -> Iterator[dict[str, Decision]]:
     """Single changes to `choices`, those first that have the most to gain and that the model likes nearly as well."""
     changes = [
-        (stake(choice.site, features) / _price_ratio(choice.site, other) ** 4 / 2**rank, choice.site.name, other)
+        (stake(choice.site, features) / price_ratio(choice.site, other) ** 4 / 2**rank, choice.site.name, other)
         for choice in choices
         if choice.site.probs
         for rank, other in enumerate(other for other in options(choice.site) if other != choice.decision)
@@ -40,7 +40,8 @@ def runners_up(choices: Sequence[Choice], features: Mapping[str, float]) -> Iter
     return ({name: other} for _, name, other in sorted(changes, key=lambda change: -change[0]))
 
 
-def _price_ratio(site: Site, decision: Decision) -> float:
+def price_ratio(site: Site, decision: Decision) -> float:
+    """The price of a decision over that of the likeliest. The default space's odds fall with the square of a price."""
     if not site.probs or not isinstance(decision, int) or decision not in site.candidates:
         return 1.0
     return float((max(site.probs) / max(site.probs[site.candidates.index(decision)], 1e-4)) ** 0.5)

@@ -2,33 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
 
 import attrs
 
-from loopwright.tuning.search.decisions import Choice, Decision, Site
+from loopwright.tuning.search.decisions import Decision, Site
+
+End = TypeVar("End")
+#: A site of a run, the decision that a policy wished for there, and the one that was taken.
+Turn = tuple[Site, Decision | None, Decision | None]
 
 
-@attrs.define
-class Paths:
-    """A point in a run: the `site` that comes next, or else the `fingerprint` of the program with which it ended."""
+@attrs.define(eq=False)
+class Paths(Generic[End]):
+    """A point in a run: the `site` that comes next, or else what the run ended with.
+
+    `branches` are by the decision that was taken. `fitted` has that decision for each wish that gave way to another.
+    """
 
     site: Site | None = None
-    fingerprint: str | None = None
-    branches: dict[Decision, Paths] = attrs.field(factory=dict)
+    end: End | None = None
+    branches: dict[Decision | None, Paths[End]] = attrs.field(factory=dict)
+    fitted: dict[Decision | None, Decision | None] = attrs.field(factory=dict)
 
-    def add(self, choices: Sequence[Choice], fingerprint: str) -> None:
+    def add(self, turns: Iterable[Turn], end: End) -> End | None:
+        """The end of the first run that went this way, or None if the same decisions led to other sites before."""
         node = self
-        for choice in choices:
-            node.site, node = choice.site, node.branches.setdefault(choice.decision, Paths())
-        node.fingerprint = fingerprint
+        for site, wish, decision in turns:
+            if node.end is not None or node.site not in (None, site):
+                return None
+            if wish is not None and wish != decision:
+                node.fitted[wish] = decision
+            node.site, node = site, node.branches.setdefault(decision, Paths())
+        if node.site is None and node.end is None:
+            node.end = end
+        return node.end
 
-    def find(self, decisions: Mapping[str, Decision]) -> str | None:
-        """The fingerprint that following `decisions` would give, if a run has gone that way."""
-        node: Paths | None = self
-        while node is not None and (site := node.site) is not None:
-            decision = decisions.get(site.name, site.likeliest)
-            if site.probs and isinstance(decision, int):
-                decision = site.candidates[site.nearest_index(decision)]
-            node = None if decision is None else node.branches.get(decision)
-        return None if node is None else node.fingerprint
+    def find(self, wish_at: Callable[[Site, Iterable[Decision | None]], Decision | None]) -> End | None:
+        """Where some wishes lead, if a run has gone that way. `wish_at` gets a site and the decisions known there."""
+        node = self
+        while (site := node.site) is not None:
+            wish = wish_at(site, node.branches)
+            if site.probs and isinstance(wish, int):
+                wish = site.candidates[site.nearest_index(wish)]
+            if (following := node.branches.get(node.fitted.get(wish, wish))) is None:
+                return None
+            node = following
+        return node.end

@@ -50,7 +50,7 @@ class Search:
         self._describe_latest: Callable[[], Features] = getattr(space, "describe_latest", dict)
         self._survives_bugs = survives_bugs
         self._claimed: set[str] = set()
-        self._paths = Paths()
+        self._paths: Paths[str] = Paths()
         self._sites: set[str] = set()
         self._refusals: collections.deque[Exception] = collections.deque(maxlen=200)
         self._refusals_in_a_row = 0
@@ -86,11 +86,11 @@ class Search:
 
     def find_following(self, decisions: Mapping[str, Decision]) -> Candidate | None:
         """`find_new(following(decisions))`, with no run of the space if an earlier one shows that nothing is new."""
-        if self._paths.find(decisions) in self._claimed:
+        if self._paths.find(lambda site, _: decisions.get(site.name, site.likeliest)) in self._claimed:
             return None
         if (candidate := self.attempt(following(decisions)).candidate) is None:
             return None
-        self._paths.add(candidate.choices, candidate.fingerprint)
+        self._paths.add([(each.site, None, each.decision) for each in candidate.choices], candidate.fingerprint)
         return candidate if self.is_new(candidate) else None
 
     def is_new(self, candidate: Candidate) -> bool:
