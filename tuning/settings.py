@@ -19,7 +19,7 @@ from loopwright.tuning.search.trials import Candidate
 
 DEFAULT_SECONDS = 60.0
 STRATEGIES: dict[str, Callable[[], Strategy]] = {
-    "evolutionary": lambda: Evolutionary(find_default_model()),
+    "evolutionary": lambda: Evolutionary(find_default_model(), starts_bayesian=True),
     "random": RandomSearch,
     "exhaustive": Exhaustive,
     "annealing": Annealing,

@@ -67,8 +67,6 @@ def find_default_model() -> CostModel | None:
     try:
         return BoostedTrees()
     except ImportError:
-        message = (
-            'xgboost is not installed, so the search is unguided; for a cost model, pip install "loopwright[tune]"'
-        )
+        message = 'xgboost is not installed, so most of a search is unguided; pip install "loopwright[tune]"'
         warnings.warn(message, TuningWarning, stacklevel=2)
         return None

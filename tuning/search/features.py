@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
@@ -27,18 +27,35 @@ _CAPACITIES = (2**10, 2**13, 2**15, 2**18, 2**20)
 _INNER_LOOPS = 4
 
 
-def decision_features(choices: Iterable[Choice]) -> Features:
+def size_features(choices: Sequence[Choice]) -> Features:
+    """Each decision, or a tiling's inner factors, and the product of each size with the two that come before it.
+
+    Sizes that are sampled together are often the sides of a tile, whose area decides if it fits registers or a cache.
+    """
     features: Features = {}
+    sizes: list[int] = []
     for choice in choices:
         name, decision = choice.site.name, choice.decision
         if isinstance(decision, int):
-            features[name] = decision
-            if choice.site.likeliest is not None:
-                features[f"{name}:is_likeliest"] = decision == choice.site.likeliest
+            features[name] = size = decision
         else:
-            for position, factor in enumerate(decision):
-                features[f"{name}:{position}"] = factor
-                features[f"{name}:{position}:"] = math.prod(decision[position:])
+            features.update((f"{name}:{position}", factor) for position, factor in enumerate(decision) if position)
+            size = decision[-1]
+        if min(choice.site.candidates, default=1) > 0:  # Otherwise it is a flag, or the number of an option.
+            features.update((f"{name}:area{back}", size * sizes[-back]) for back in (1, 2)[: len(sizes)])
+            sizes.append(size)
+    return features
+
+
+def decision_features(choices: Sequence[Choice]) -> Features:
+    features = size_features(choices)
+    for choice in choices:
+        name, decision = choice.site.name, choice.decision
+        if not isinstance(decision, int):
+            features[f"{name}:0"] = decision[0]
+            features.update((f"{name}:{start}:", math.prod(decision[start:])) for start in range(len(decision)))
+        elif (likeliest := choice.site.likeliest) is not None:
+            features[f"{name}:is_likeliest"] = decision == likeliest
     return features
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from loopwright.schedule.sampling.factoring import divisors, draw_factors
@@ -34,17 +35,25 @@ def options(site: Site) -> Iterator[Decision]:
         yield from site.candidates
 
 
+def mutator(choices: Choices, stake: Callable[[Site], float] | None = None) -> Callable[[Random], Choices]:
+    """Changes one to three decisions, mostly to a neighbouring value. Each is picked in proportion to its `stake`."""
+    stakes = [(1 + int(4096 * stake(each.site)) if stake else 1) * _has_options(each.site) for each in choices]
+    free = len(stakes) - stakes.count(0)
+
+    def mutate(random: Random) -> Choices:
+        changed, weights = list(choices), list(stakes)
+        for _ in range(min(1 + random.weighted(_CHANGES), free)):
+            position = random.weighted(weights)
+            site, old, weights[position] = choices[position].site, choices[position].decision, 0
+            new = _other_value(site, old, random) if isinstance(old, int) else _retile(site, old, random)
+            changed[position] = Choice(site, new)
+        return tuple(changed)
+
+    return mutate
+
+
 def mutate(choices: Choices, random: Random, stake: Callable[[Site], float] | None = None) -> Choices:
-    """Change one to three decisions, mostly to a neighbouring value. Each is picked in proportion to its `stake`."""
-    changed = list(choices)
-    free = [position for position, choice in enumerate(choices) if _has_options(choice.site)]
-    for _ in range(min(1 + random.weighted(_CHANGES), len(free))):
-        weights = [1 + int(4096 * stake(choices[each].site)) for each in free] if stake else None
-        position = free.pop(random.weighted(weights) if weights else random.randrange(len(free)))
-        site, decision = choices[position].site, choices[position].decision
-        other = _other_value(site, decision, random) if isinstance(decision, int) else _retile(site, decision, random)
-        changed[position] = Choice(site, other)
-    return tuple(changed)
+    return mutator(choices, stake)(random)
 
 
 def cross(first: Choices, second: Choices, random: Random) -> Choices:
@@ -53,20 +62,25 @@ def cross(first: Choices, second: Choices, random: Random) -> Choices:
     return tuple(theirs.get(choice.site.name, choice) if random.randrange(2) else choice for choice in first)
 
 
+@functools.lru_cache(maxsize=4096)
 def _has_options(site: Site) -> bool:
     remaining = options(site)
     return next(remaining, None) is not None and next(remaining, None) is not None
 
 
 def _other_value(site: Site, value: int, random: Random) -> int:
+    return site.candidates[random.weighted(_weights_around(site, value))]
+
+
+@functools.lru_cache(maxsize=4096)
+def _weights_around(site: Site, value: int) -> tuple[int, ...]:
     """Near candidates are likelier than far ones, and so are those that the space finds likely."""
     probs = site.probs or (1.0,) * len(site.candidates)
-    here = site.candidates.index(value) if value in site.candidates else 0
-    weights = [
-        0 if candidate == value or prob == 0 else 1 + int(4096 * (prob / max(probs)) ** 0.5 / abs(index - here or 1))
+    here, most = site.candidates.index(value) if value in site.candidates else 0, max(probs)
+    return tuple(
+        0 if candidate == value or prob == 0 else 1 + int(4096 * (prob / most) ** 0.5 / abs(index - here or 1))
         for index, (candidate, prob) in enumerate(zip(site.candidates, probs, strict=True))
-    ]
-    return site.candidates[random.weighted(weights)]
+    )
 
 
 def _retile(site: Site, factors: tuple[int, ...], random: Random) -> tuple[int, ...]:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import statistics
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
+from loopwright.schedule.sampling.randomness import Random
+from loopwright.tuning.search import gaussian_process
 from loopwright.tuning.search.cost_model import CostModel
 from loopwright.tuning.search.decisions import Decision, drawn, following, likeliest
-from loopwright.tuning.search.features import CYCLES, PRIOR, SHARE, Features, decision_features
+from loopwright.tuning.search.features import CYCLES, PRIOR, SHARE, Features, decision_features, size_features
 from loopwright.tuning.search.guidance import expected_slowdown, runners_up, stake
-from loopwright.tuning.search.mutation import Choices, cross, departures, identity, mutate, options
+from loopwright.tuning.search.mutation import Choices, cross, departures, identity, mutate, mutator, options
 from loopwright.tuning.search.state import Search
 from loopwright.tuning.search.trials import Candidate, Trial, fastest_first, scores_of
 
@@ -79,18 +82,19 @@ class Evolutionary:
 
     Offspring are ranked by their decisions alone, which takes microseconds. Only the best are scheduled, and the model
     may still turn one down when it sees the program. If the space has a cost model of its own, the search starts with
-    that model's runners-up, changes most where most time is spent, and learns from other workloads too.
+    that model's runners-up, changes most where most time is spent, and learns from other workloads too. In any other
+    space, `starts_bayesian` leaves the first hundred or so picks to a Gaussian process.
     """
 
-    #: Trials before the model is asked, and while half of the candidates are random draws.
-    _WARM_UP = 16
+    #: Trials before the model, or the Gaussian process, is asked. Until then, half of the candidates are random draws.
+    _WARM_UP, _BAYESIAN_WARM_UP = 16, 8
     _PARENTS = 12
-    _OFFSPRING = 192
+    _OFFSPRING, _BAYESIAN_OFFSPRING = 192, 128
     #: The most trials that the model learns from.
     _MEMORY = 1024
 
-    def __init__(self, model: CostModel | None) -> None:
-        self._model = model
+    def __init__(self, model: CostModel | None, *, starts_bayesian: bool = False) -> None:
+        self._model, self._starts_bayesian = model, starts_bayesian
         self._wished: set[Hashable] = set()
         self._draws = RandomSearch()
         self._turn = 0
@@ -100,10 +104,14 @@ class Evolutionary:
         trials = [trial for trial in search.trials if search.is_from_space(trial)]
         parents = fastest_first(trials, ("ok", "told", "slow"))[: self._PARENTS]
         is_warm = len(trials) >= self._WARM_UP
-        blind = self._unguided(search, parents)
-        guided = self._guided(search, trials, parents) if is_warm and parents else iter(())
+        children = _breed(parents, search.random)
+        blind = self._unguided(search, children)
+        guided = self._guided(search, trials, parents, children) if is_warm and parents else iter(())
         draws = self._draws.propose(search)
         yield from self._openings(search, is_warm)
+        is_early = self._BAYESIAN_WARM_UP <= len(trials) <= gaussian_process.MAX_TRIALS
+        if self._starts_bayesian and is_early and parents and not parents[0].predicted_cycles:
+            yield from self._bayesian(search, trials, children)
         # A blind candidate leads, so that the builders have work while the model learns.
         candidate = next(blind, None)
         while candidate := candidate or next(guided, None) or next(blind, None) or next(draws, None):
@@ -121,15 +129,29 @@ class Evolutionary:
             if candidate := search.find_following(change):
                 yield candidate
 
-    def _unguided(self, search: Search, parents: Sequence[Trial]) -> Iterator[Candidate]:
+    def _unguided(self, search: Search, children: Iterator[Choices]) -> Iterator[Candidate]:
         misses = 0
-        while parents and misses < _PATIENCE and not search.is_over:
-            candidate = self._realize(search, self._breed(search, parents))
+        while misses < _PATIENCE and not search.is_over and (child := next(children, None)) is not None:
+            candidate = self._realize(search, child)
             misses = 0 if candidate else misses + 1
             if candidate:
                 yield candidate
 
-    def _guided(self, search: Search, trials: Sequence[Trial], parents: Sequence[Trial]) -> Iterator[Candidate]:
+    def _bayesian(self, search: Search, trials: Sequence[Trial], children: Iterator[Choices]) -> Iterator[Candidate]:
+        """It makes no random draws. Instead some offspring go further afield, where the process knows least."""
+        count, random = self._BAYESIAN_OFFSPRING, search.random
+        far = [mutate(mutate(child, random), random) for child in itertools.islice(children, count // 4)]
+        offspring = self._untried([*far, *itertools.islice(children, count - len(far))], trials)
+        known, untried = [size_features(trial.choices) for trial in trials], list(map(size_features, offspring))
+        for position in gaussian_process.most_promising(known, scores_of(trials), untried) if offspring else ():
+            if search.is_over:
+                return
+            if candidate := self._realize(search, offspring[position]):
+                yield candidate
+
+    def _guided(
+        self, search: Search, trials: Sequence[Trial], parents: Sequence[Trial], children: Iterator[Choices]
+    ) -> Iterator[Candidate]:
         if (model := self._model) is None:
             return
         known = list(dict.fromkeys([*parents, *reversed(trials)]))[: self._MEMORY]
@@ -141,8 +163,7 @@ class Evolutionary:
         for each in others:
             rows += map(partial(_scheduled, least=_least_cycles(each)), [trial.features for trial in each])
         model.fit(rows, scores * 2 + [score for each in others for score in scores_of(each)])
-        bred = {identity(child): child for child in (self._breed(search, parents) for _ in range(self._OFFSPRING))}
-        offspring = [child for key, child in bred.items() if key not in self._wished]
+        offspring = self._untried(itertools.islice(children, self._OFFSPRING), parents)
         predicted = model.predict([_unscheduled(child, leader) for child in offspring]) if offspring else []
         threshold, may_reject = min(statistics.median(scores), 0.75), True
         for child in _varied(sorted(zip(predicted, offspring, strict=True), key=lambda pair: -pair[0]), parents[0]):
@@ -154,20 +175,31 @@ class Evolutionary:
                 if may_reject:
                     yield candidate
 
-    def _breed(self, search: Search, parents: Sequence[Trial]) -> Choices:
-        random = search.random
-        weights = [2**16 // (rank + 1) for rank in range(len(parents))]
-        parent = parents[random.weighted(weights)]
-        first = parent.choices
-        if random.randrange(4) == 0 and (child := cross(first, random.choice(parents).choices, random)) != first:
-            return child
-        return mutate(first, random, partial(stake, features=parent.features) if parent.predicted_cycles else None)
+    def _untried(self, children: Iterable[Choices], trials: Sequence[Trial]) -> list[Choices]:
+        self._wished.update(identity(trial.choices) for trial in trials)
+        return [child for key, child in {identity(each): each for each in children}.items() if key not in self._wished]
 
     def _realize(self, search: Search, child: Choices) -> Candidate | None:
         if (key := identity(child)) in self._wished:
             return None
         self._wished.add(key)
         return search.find_following(departures(child))
+
+
+def _breed(parents: Sequence[Trial], random: Random) -> Iterator[Choices]:
+    """Offspring without end, most of them of the first parents."""
+    weights = [2**16 // (rank + 1) for rank in range(len(parents))]
+
+    @functools.cache
+    def mutator_of(parent: Trial) -> Callable[[Random], Choices]:
+        return mutator(parent.choices, partial(stake, features=parent.features) if parent.predicted_cycles else None)
+
+    while parents:
+        parent = parents[random.weighted(weights)]
+        child = parent.choices
+        if random.randrange(4) == 0:
+            child = cross(child, random.choice(parents).choices, random)
+        yield mutator_of(parent)(random) if child == parent.choices else child
 
 
 def _least_cycles(trials: Sequence[Trial]) -> float:
