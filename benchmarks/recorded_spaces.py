@@ -10,7 +10,7 @@ import statistics
 import loopwright as lw
 from loopwright.tuning import RecordedSpace
 
-STRATEGIES = ("random", "evolutionary", "annealing", "beam")
+STRATEGIES = ("evolutionary", "annealing", "beam")
 WITHIN = 1.05
 
 
@@ -61,24 +61,63 @@ def stencil_tiles(sch: lw.Schedule) -> None:
         sch.compute_inline(first)
 
 
+def nested_tiles(sch: lw.Schedule) -> None:
+    """Two levels of tiles, and the order of the outer ones."""
+    i, j, k = sch.get_loops("C")
+    i0, i1, i2 = sch.split(i, sch.sample_perfect_tile(i, n=3, max_innermost_factor=8, name="rows"))
+    k0, k1 = sch.split(k, [None, pick(sch, "depth", 4, 16, 64)])
+    j0, j1 = sch.split(j, [None, pick(sch, "columns", 4, 8, 16, 24, 48)])
+    sch.reorder(*[(i0, j0, k0), (k0, i0, j0), (j0, k0, i0)][pick(sch, "order", 0, 1, 2)], i1, k1, i2, j1)
+    sch.vectorize(j1)
+    sch.unroll(i2)
+
+
+def depthwise_tiles(sch: lw.Schedule) -> None:
+    """A register tile of rows, columns and channels, the order of the loops around it, and an unrolled window."""
+    _, y, x, c, ky, kx = sch.get_loops("dw")
+    c0, c1 = sch.split(c, [None, pick(sch, "channels", 4, 8, 16, 32, 64)])
+    y0, y1 = sch.split(y, sch.sample_perfect_tile(y, n=2, max_innermost_factor=4, name="rows"))
+    x0, x1 = sch.split(x, sch.sample_perfect_tile(x, n=2, max_innermost_factor=8, name="columns"))
+    sch.reorder(*[(c0, y0, x0), (y0, c0, x0), (y0, x0, c0)][pick(sch, "order", 0, 1, 2)], ky, kx, y1, x1, c1)
+    sch.vectorize(c1)
+    for loop in (y1, x1, *[kx] * pick(sch, "window", 0, 1)):
+        sch.unroll(loop)
+
+
+def transpose_tiles(sch: lw.Schedule) -> None:
+    """Tiles of a transposition, their order, the axis that goes in vectors, and their width."""
+    sch.compute_inline("T_scaled")
+    i, j = sch.get_loops("C")
+    i0, i1 = sch.split(i, sch.sample_perfect_tile(i, n=2, max_innermost_factor=128, name="rows"))
+    j0, j1 = sch.split(j, sch.sample_perfect_tile(j, n=2, max_innermost_factor=128, name="columns"))
+    inner = [(j1, i1), (i1, j1)][pick(sch, "along", 0, 1)]
+    sch.reorder(*[(i0, j0), (j0, i0)][pick(sch, "order", 0, 1)], *inner)
+    sch.vectorize(sch.split(inner[1], [None, pick(sch, "width", 1, 4, 8)])[1])
+
+
 CASES = {
     "tiles": (lw.ops.matmul(96, 192, 128), perfect_tiles),
     "convolution": (lw.ops.conv2d(1, 14, 26, 16, 64, padding=0), convolution_tiles),
     "stencil": (lw.ops.blur(256, 1024), stencil_tiles),
+    "nested": (lw.ops.matmul(32, 96, 256, "float64"), nested_tiles),
+    "depthwise": (lw.ops.depthwise(1, 26, 26, 64, padding=0), depthwise_tiles),
+    "transpose": (lw.ops.transpose_add(256, 256), transpose_tiles),
     "default": (lw.ops.dense_relu(50, 200, 90), None),
 }
 
 
-def report(case: str, recorded: RecordedSpace, seeds: int) -> None:
+def report(case: str, recorded: RecordedSpace, strategies: list[str], seeds: range) -> dict[str, float]:
+    """Print each strategy's trials, and return their means."""
     near = sum(trial.seconds <= WITHIN * recorded.optimum.seconds for trial in recorded.trials if trial.seconds)
     print(f"{case}: {recorded}; {near} within 5% of the optimum")
     print(f"  {'strategy':14}{'median':>8}{'mean':>8}{'most':>8}  mean over random's")
     means = {}
-    for strategy in STRATEGIES:
-        counts = [len(recorded.replay(strategy, seed=seed, until=1 / WITHIN).trials) for seed in range(seeds)]
+    for strategy in dict.fromkeys(["random", *strategies]):
+        counts = [len(recorded.replay(strategy, seed=seed, until=1 / WITHIN).trials) for seed in seeds]
         means[strategy] = statistics.mean(counts)
         figures = f"{statistics.median(counts):8.1f}{means[strategy]:8.1f}{max(counts):8}"
         print(f"  {strategy:14}{figures}  {means[strategy] / means['random']:.2f}", flush=True)
+    return means
 
 
 def main() -> None:
@@ -86,15 +125,23 @@ def main() -> None:
     parser.add_argument("--database", default="recorded_spaces.db")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--record", type=float, metavar="SECONDS", help="only record, for this long on each space")
-    options = parser.parse_args()
+    parser.add_argument("--strategies", nargs="+", choices=STRATEGIES, default=list(STRATEGIES))
+    steps = parser.add_mutually_exclusive_group()
+    steps.add_argument("--record", type=float, metavar="SECONDS", help="only record, for this long on each space")
+    steps.add_argument("--replay", action="store_true", help="only replay, which times nothing")
+    options, results = parser.parse_args(), []
     for case in options.cases:
         func, space = CASES[case]
-        budget = {"seconds": options.record, "trials": 10**6}
-        result = lw.tune(func, space=space, strategy="exhaustive", database=options.database, **budget)
-        print(f"{case}: recorded {len(result.trials)} more candidates in {result.elapsed:.1f} s", flush=True)
+        if not options.replay:
+            budget = {"seconds": options.record, "trials": 10**6}
+            result = lw.tune(func, space=space, strategy="exhaustive", database=options.database, **budget)
+            print(f"{case}: recorded {len(result.trials)} more candidates in {result.elapsed:.1f} s", flush=True)
         if options.record is None:
-            report(case, RecordedSpace(func, options.database, space=space), options.seeds)
+            recorded = RecordedSpace(func, options.database, space=space)
+            results.append(report(case, recorded, options.strategies, range(options.seeds)))
+    for strategy in options.strategies if results else ():
+        ratio = statistics.geometric_mean(means[strategy] / means["random"] for means in results)
+        print(f"{strategy} needs {ratio:.2f} of the trials of random search, as a geometric mean over the spaces")
 
 
 if __name__ == "__main__":
