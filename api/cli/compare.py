@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from loopwright import ArgumentError, tuning
+from loopwright.cli.arrays import add_input_option, given_arguments
 from loopwright.cli.command import (
     Command,
     StrategyNames,
@@ -18,6 +18,7 @@ from loopwright.cli.command import (
     read_timing,
 )
 from loopwright.cli.files import check_output, read_program
+from loopwright.ir.interpreter.arguments import entry_function
 
 if TYPE_CHECKING:
     from loopwright.tuning import SearchRun
@@ -42,34 +43,43 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--recorded", action="store_true", help="replay spaces that the database holds whole")
     source.add_argument("--ray", metavar="ADDRESS", help='measure on the Ray cluster at HOST:PORT, or on a "local" one')
+    add_input_option(parser)
     add_timing_options(parser)
     add_check_options(parser, seed="the first seed")
     add_json_option(parser)
 
 
-def _run(options: argparse.Namespace) -> int:
-    from loopwright.tuning.measure.ray_cluster import connect
-
+def _read_programs(options: argparse.Namespace) -> dict[str, Any]:
     programs = {path: read_program(path) for path in options.files}
-    check_output(options.output, [*options.files, options.database])
+    if not options.input:
+        return programs
+    if len(programs) > 1 or options.size:
+        raise ArgumentError("the input files are one program's, and give its sizes; name one FILE and leave out --size")
+    ((path, program),) = programs.items()
+    func = entry_function(program)
+    return {path: tuning.Task(func, options.target, arguments=given_arguments(func, options.input))}
+
+
+def _run(options: argparse.Namespace) -> int:
+    programs = _read_programs(options)
+    check_output(options.output, [*options.files, options.database, *options.input])
     if options.seeds < 1:
         raise ArgumentError(f"--seeds is a count from 1 on, but is {options.seeds}")
     try:
-        with contextlib.nullcontext() if options.ray is None else connect(options.ray):
-            comparison = tuning.compare(
-                programs,
-                list(dict.fromkeys(options.strategies)),
-                seeds=range(options.seed, options.seed + options.seeds),
-                seconds=options.seconds,
-                trials=options.trials,
-                database=options.database,
-                runner="local" if options.ray is None else tuning.RayRunner(options.ray),
-                recorded=options.recorded,
-                target=options.target,
-                sizes=dict(options.size),
-                timing=read_timing(options),
-                progress=None if options.recorded else _show,
-            )
+        comparison = tuning.compare(
+            programs,
+            list(dict.fromkeys(options.strategies)),
+            seeds=range(options.seed, options.seed + options.seeds),
+            seconds=options.seconds,
+            trials=options.trials,
+            database=options.database,
+            runner="local" if options.ray is None else tuning.RayRunner(options.ray),
+            recorded=options.recorded,
+            target=options.target,
+            sizes=dict(options.size),
+            timing=read_timing(options),
+            progress=None if options.recorded else _show,
+        )
     except KeyboardInterrupt:
         hint = "the same command goes on from there" if options.database else "with --database, finished runs are kept"
         print(f"interrupted; {hint}", file=sys.stderr)

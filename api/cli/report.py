@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from loopwright import ArgumentError, tuning
 from loopwright.backends.profiling.timing import format_seconds
 from loopwright.cli.command import Command, add_json_option, print_json
+from loopwright.cli.files import check_output
 from loopwright.trace.formats.files import write_atomically
 from loopwright.tuning.records.rows import as_csv, make_rows, printable
 
@@ -42,9 +43,11 @@ def _run(options: argparse.Namespace) -> None:
     for path in options.databases:
         with tuning.Database(path, create=False) as database:
             runs += database.runs()
-    for output in filter(None, (options.csv, options.plot, options.output)):
+    outputs = list(filter(None, (None if options.csv == "-" else options.csv, options.plot, options.output)))
+    for number, output in enumerate(outputs):
         if os.path.realpath(output) in map(os.path.realpath, options.databases):
             raise ArgumentError(f"the report would replace the database {output}; choose another name")
+        check_output(output, outputs[:number])
     if options.trace is not None:
         from loopwright.tuning.records.database import pick
 

@@ -15,7 +15,9 @@ from functools import partial
 from typing import Any
 
 import attrs
+import numpy as np
 
+from loopwright.backends.runtime.signature import Signature
 from loopwright.ir.errors import ArgumentError
 from loopwright.tuning import settings
 from loopwright.tuning.auto.space import Rule
@@ -25,8 +27,11 @@ from loopwright.tuning.experiments.entrants import Contender, Program, list_seed
 from loopwright.tuning.experiments.recorded import RecordedSpace, open_database
 from loopwright.tuning.experiments.runs import SearchRun
 from loopwright.tuning.measure.ray_cluster import connect
+from loopwright.tuning.measure.ray_runner import RayRunner
 from loopwright.tuning.measure.runner import Runner
 from loopwright.tuning.records.database import Database
+from loopwright.tuning.records.rows import printable
+from loopwright.tuning.result import Progress
 from loopwright.tuning.search.decisions import Space
 from loopwright.tuning.search.strategies import Strategy
 from loopwright.tuning.search.trials import Candidate, Trial
@@ -52,11 +57,12 @@ class _Plan:
         for number, seed in enumerate(self.seeds):
             yield from ((labels[(number + offset) % len(labels)], seed) for offset in range(len(labels)))
 
-    def stored_label(self, label: str) -> str:
-        """A run counts for a later comparison only if the budget and the space are the same."""
+    def conditions(self, task: Task) -> str:
+        """A run counts for a later comparison only if the budget, the space and the data are the same."""
         budget = f"{self.trials} trials" if self.seconds is None else f"{self.seconds:g} s"
         spaces = map(_identify, filter(None, [self.space, *(self.rules or ())]))
-        return f"{label} (compare, {', '.join([budget, *spaces])})"
+        data = [] if task.arguments is None else [f"data {_checksum_inputs(task):08x}"]
+        return ", ".join([budget, *spaces, *data])
 
     def options(self, task: Task) -> dict[str, Any]:
         sizes = task.sizes if task.arguments is None else None
@@ -107,8 +113,8 @@ def compare(
         else:
             measurer = settings.choose_runner(runner)
             store = resources.enter_context(open_database(database, create=True))
-            if runner == "ray":  # One connection serves all runs, so that none is charged for starting Ray.
-                resources.enter_context(connect(None))
+            if isinstance(measurer, RayRunner):  # One connection serves all runs, so none is charged for starting Ray.
+                resources.enter_context(connect(measurer.address))
         for name, task in tasks.items():
             if recorded:
                 machines[name], searches = spaces[name].machine, _replay(plan, name, spaces[name])
@@ -134,26 +140,48 @@ def _measure(
     plan: _Plan, name: str, task: Task, workload: Workload, runner: Runner, store: Database
 ) -> Iterator[SearchRun]:
     finished = {(run.label, run.seed): run.trials for run in store.runs() if run.workload == workload and run.trials}
-    is_warm = False
+    conditions, is_warm, measured = plan.conditions(task), False, []
     for label, seed in plan.turns():
-        if (trials := finished.get((plan.stored_label(label), str(seed)))) is None:
+        stored_label = printable(f"{label} (compare, {conditions})")
+        if (trials := finished.get((stored_label, str(seed)))) is None:
             if not is_warm:  # No run is charged for the imports and caches of the first.
                 Tuner(task.func, strategy="random", runner=runner, **plan.options(task)).close()
                 is_warm = True
             trials = _search(plan, task, plan.strategies[label](), seed, runner)
-            store.add(store.start_run(workload, plan.stored_label(label), seed), *trials)
+            store.add(store.start_run(workload, stored_label, seed), *trials)
+        measured += trials
         yield SearchRun(name, label, seed, tuple(trials))
+    if not any(trial.seconds for trial in measured):
+        first = measured[0]
+        raise TuningError(f"no run found a valid candidate for {name}. The first was {first.status}: {first.message}")
 
 
 def _search(plan: _Plan, task: Task, strategy: Strategy, seed: int, runner: Runner) -> list[Trial]:
     """The tuner gets no database, so it learns nothing from the other runs."""
-    with Tuner(task.func, strategy=strategy, runner=runner, seed=seed, **plan.options(task)) as tuner:
-        result = tuner.run(seconds=plan.seconds, trials=plan.trials)
+    steps: list[Progress] = []
+    options = {"strategy": strategy, "runner": runner, "seed": seed, "progress": steps.append, **plan.options(task)}
+    with Tuner(task.func, **options) as tuner:
+        try:
+            result = tuner.run(seconds=plan.seconds, trials=plan.trials)
+        except TuningError:
+            # To propose only bad candidates is a strategy's result. If they all crash, the runner may be at fault.
+            if any(step.trial.seconds for step in steps) or all(step.trial.status == "crashed" for step in steps):
+                raise
+            return [step.trial for step in steps]
     if result.interrupted:
         raise KeyboardInterrupt
     if not result.trials:
         raise TuningError(f"no candidate was measured in {result.elapsed:.1f} s; allow each run more seconds")
     return list(result.trials)
+
+
+def _checksum_inputs(task: Task) -> int:
+    """Arrays that are only written are left out, as they may hold anything."""
+    checksum, outputs = 0, Signature.of(task.func).overwritten
+    for param, argument in zip(task.func.params, task.arguments or (), strict=True):
+        if param not in outputs:
+            checksum = zlib.crc32(np.asarray(argument).tobytes(), checksum)
+    return checksum
 
 
 def _find_workload(task: Task, runner: Runner) -> Workload:
@@ -170,10 +198,12 @@ def _identify(function: object) -> str:
         source = inspect.getsource(named)
     except (OSError, TypeError):
         source = ""
-    values = (
-        inspect.getclosurevars(named).nonlocals if inspect.isfunction(function) else getattr(function, "__dict__", {})
-    )
-    return f"{named.__name__} {zlib.crc32((source + _plain(list(values.items()))).encode(errors='replace')):08x}"
+    values = list(getattr(function, "__dict__", {}).items())
+    if inspect.isfunction(function):
+        outer = inspect.getclosurevars(function)
+        values = [*outer.nonlocals.items(), *sorted(outer.globals.items()), *(function.__kwdefaults__ or {}).items()]
+        values += [("default", each) for each in function.__defaults__ or ()]
+    return f"{named.__name__} {zlib.crc32((source + _plain(values)).encode(errors='replace')):08x}"
 
 
 def _plain(value: object) -> str:

@@ -11,7 +11,7 @@ import attrs
 from loopwright.trace.formats.files import check_path, write_atomically
 from loopwright.tuning.experiments import page
 from loopwright.tuning.experiments.runs import SearchRun
-from loopwright.tuning.experiments.summary import as_cells, summarize
+from loopwright.tuning.experiments.summary import as_cells, pool_timings, summarize
 from loopwright.tuning.records.rows import printable
 
 
@@ -56,7 +56,7 @@ class Comparison:
         return "\n".join(lines)
 
     def _runs_of(self, program: str) -> list[SearchRun]:
-        return [run for run in self.runs if run.program == program]
+        return pool_timings([run for run in self.runs if run.program == program])
 
     def _caption(self) -> str:
         budget = f"{self.seconds:g} s" if self.seconds else f"{self.trials or 'all'} trials"

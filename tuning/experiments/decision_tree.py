@@ -45,7 +45,9 @@ class DecisionTree:
         taken = {choice.site.name: choice.decision for choice in attempt.choices}
         first = self._paths.add([(site, wish, taken.get(site.name, wish)) for site, wish in asked], attempt)
         if first is None:
-            raise TuningError("the space cannot be replayed: with the same decisions, it asked for other ones than before")
+            raise TuningError(
+                "the space cannot be replayed: with the same decisions, it asked for other ones than before"
+            )
         return first
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import inspect
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +22,7 @@ Contender = str | Strategy | Callable[[], Strategy]
 
 
 def list_seeds(seeds: int | Sequence[int]) -> list[int]:
-    listed = range(seeds) if isinstance(seeds, int) else seeds
+    listed: Any = range(seeds) if isinstance(seeds, numbers.Integral) else seeds
     if not isinstance(listed, Sequence) or not listed or None in listed:
         raise ArgumentError(f"seeds must be a count from 1 on or a list of seeds, but is {brief(seeds)}")
     return list(dict.fromkeys(map(settings.choose_seed, listed)))
@@ -34,14 +36,14 @@ def name_programs(
 ) -> dict[str, Task]:
     if not isinstance(sizes, Mapping | None):
         raise ArgumentError("sizes must be a dict by name")
-    listed: Any = programs if isinstance(programs, dict | list | tuple) else [programs]
+    listed: Any = programs if isinstance(programs, Mapping | list | tuple) else [programs]
     tasks = [
         _make_task(each, target, sizes or {}, timing)
-        for each in (listed.values() if isinstance(listed, dict) else listed)
+        for each in (listed.values() if isinstance(listed, Mapping) else listed)
     ]
     if unused := sorted(set(sizes or ()).difference(*(task.sizes for task in tasks))):
         raise ArgumentError(f"no program has a size named {unused[0]}")
-    names = list(listed) if isinstance(listed, dict) else [Workload.of(task, "").name for task in tasks]
+    names = list(listed) if isinstance(listed, Mapping) else [Workload.of(task, "").name for task in tasks]
     return dict(zip(_check_names(names, "programs"), tasks, strict=True))
 
 
@@ -68,6 +70,8 @@ def name_strategies(strategies: Sequence[Contender] | Mapping[str, Contender]) -
 def _make_factory(strategy: Any) -> Callable[[], Strategy]:
     """An object serves one search, so each run gets its own."""
     is_factory = isinstance(strategy, type) or (callable(strategy) and not hasattr(strategy, "propose"))
+    if is_factory:
+        _check_takes_nothing(strategy)
     settings.check_options(None, None, strategy() if is_factory else strategy, None, None)
     if isinstance(strategy, str):
         return partial(settings.choose_strategy, strategy)
@@ -79,6 +83,18 @@ def _make_factory(strategy: Any) -> Callable[[], Strategy]:
         message = f"a {type(strategy).__name__} cannot be copied for each run ({error}); give a function that makes one"
         raise ArgumentError(message) from None
     return partial(copy.deepcopy, strategy)
+
+
+def _check_takes_nothing(factory: Callable[..., object]) -> None:
+    try:
+        inspect.signature(factory).bind()
+    except TypeError as error:
+        name = getattr(factory, "__name__", type(factory).__name__)
+        raise ArgumentError(
+            f"{name} must make a strategy from no arguments ({error}); give an object instead"
+        ) from None
+    except ValueError:  # A built-in may have no signature.
+        pass
 
 
 def _check_names(names: Sequence[Any], what: str) -> Sequence[str]:

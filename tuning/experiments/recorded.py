@@ -86,6 +86,8 @@ class RecordedSpace:
     ) -> None:
         self._task = make_task(func, target, sizes, arguments, timing)
         settings.check_options(space, rules, "exhaustive", None, None)
+        if not isinstance(machine, str | None):
+            raise ArgumentError(f"machine must be a part of a machine's name, but is {type(machine).__name__}")
         if database is None:
             raise ArgumentError("a recorded space needs the database that holds its times")
         with open_database(database, create=False) as opened:

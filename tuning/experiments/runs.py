@@ -49,4 +49,5 @@ class SearchRun:
     def __repr__(self) -> str:
         best = format_seconds(self.seconds) if self.seconds < math.inf else "no valid candidate"
         share = f", {self.fraction_of_optimum:.1%} of the optimum (recorded times)" if self.is_recorded else ""
-        return f"<{self.strategy}, seed {self.seed}: {best} after {len(self.trials)} trials{share}>"
+        count = len(self.trials)
+        return f"<{self.strategy}, seed {self.seed}: {best} after {count} trial{'s' * (count != 1)}{share}>"

@@ -11,6 +11,7 @@ import attrs
 from loopwright.backends.profiling.timing import format_seconds
 from loopwright.tuning.experiments.runs import SearchRun
 from loopwright.tuning.records.rows import printable
+from loopwright.tuning.search.trials import Trial
 
 #: A run has arrived when it reaches this share of the best speed.
 GOAL = 0.95
@@ -36,6 +37,22 @@ class Summary:
     reached: int
     trials_to_95: float | None
     seconds_to_95: float | None
+
+
+def pool_timings(runs: Sequence[SearchRun]) -> list[SearchRun]:
+    """Each candidate at the median of its times in all runs, so that noise cannot part runs that found the same one."""
+    if runs[0].is_recorded:
+        return list(runs)
+    times: dict[str, list[float]] = {}
+    for trial in (trial for run in runs for trial in run.trials):
+        if trial.status == "ok" and trial.seconds:
+            times.setdefault(trial.fingerprint, []).append(trial.seconds)
+    medians = {fingerprint: statistics.median(own) for fingerprint, own in times.items()}
+
+    def pooled(trial: Trial) -> Trial:
+        return attrs.evolve(trial, seconds=medians[trial.fingerprint]) if trial.status == "ok" else trial
+
+    return [attrs.evolve(run, trials=tuple(map(pooled, run.trials))) for run in runs]
 
 
 def best_seconds(runs: Iterable[SearchRun]) -> float:

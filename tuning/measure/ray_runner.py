@@ -86,7 +86,7 @@ class RayRunner:
     def __init__(self, address: str | None = None, timeout: float | None = None) -> None:
         if not isinstance(address, str | None):
             raise ArgumentError(f"the address of a Ray cluster must be text, but is {type(address).__name__}")
-        self._address = address
+        self.address = address
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._resources = contextlib.ExitStack()
         self._hosts: list[_Host] = []
@@ -100,7 +100,7 @@ class RayRunner:
     def open(self, task: Task) -> Machine:
         self.close()
         check_data(task)
-        self._ray = self._resources.enter_context(connect(self._address))
+        self._ray = self._resources.enter_context(connect(self.address))
         self._task = (task.func.script(), task.target, dict(task.sizes), task.arguments, task.timing)
         # Two nodes on one machine would disturb each other's timings.
         usable = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]

@@ -4,8 +4,10 @@ import html.parser
 import itertools
 import json
 import re
+import sys
 import time
 
+import numpy as np
 import pytest
 
 import loopwright as lw
@@ -119,6 +121,72 @@ def test_runs_with_another_budget_or_space_do_not_count():
         assert runner.calls
 
 
+def test_a_space_is_known_by_its_default_arguments_too():
+    for width in (2, 4):
+
+        def space(sch, width=width):
+            sch.split(sch.get_loops("C")[0], [None, width])
+
+        contest(strategies=["random"], seeds=1, space=space, runner=(runner := Counting()), database="runs.db")
+        assert runner.calls
+
+
+def test_runs_on_other_data_do_not_count():
+    def is_measured(given, result):
+        task = Task(small_matmul(), "llvm", arguments=[np.full((32, 32), x, "float32") for x in (given, 1, result)])
+        contest(task, ["random"], seeds=1, runner=(runner := Counting()), database="runs.db")
+        return runner.calls > 0
+
+    assert [is_measured(1, 0), is_measured(2, 0), is_measured(2, 5)] == [True, True, False]
+
+
+def test_a_run_with_no_valid_candidate_is_a_result():
+    class Stubborn:
+        def propose(self, search):
+            return filter(None, [search.find_new(lambda site: 16)])
+
+    def build_only(width):
+        def runner(candidate):
+            if candidate.choices[0].decision != width:
+                raise lw.BuildError("too large")
+            return 1.0
+
+        return runner
+
+    options = {"strategies": [Stubborn, "exhaustive"], "space": branching_space, "trials": 9}
+    result = contest(runner=build_only(4), **options)
+    assert [(row["seconds"], row["fraction"]) for row in result.rows()] == [(None, 0), (1, 1)]
+    assert not re.search(r"\b(nan|inf)\b", result.html())
+    with pytest.raises(lw.TuningError, match=r"no run found a valid candidate.*too large"):
+        contest(runner=build_only(5), **options)
+
+
+def test_runs_that_found_the_same_candidate_tie():
+    calls = itertools.count(1)
+    result = contest(runner=lambda candidate: float(next(calls)), space=branching_space, trials=1)
+    assert len({run.seconds for run in result.runs}) == 4
+    assert {(row["least_fraction"], row["greatest_fraction"]) for row in result.rows()} == {(1, 1)}
+
+
+def test_any_label_is_stored_and_resumed():
+    first = contest(strategies={MARKUP: "random"}, runner=Counting(), database="runs.db")
+    assert contest(strategies={MARKUP: "random"}, runner=Counting(last=1), database="runs.db").rows() == first.rows()
+
+
+def test_all_runs_on_ray_share_one_instance(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    nodes = []
+
+    def note_the_node(run):
+        nodes.extend(node["NodeID"] for node in sys.modules["ray"].nodes())
+
+    options = {"space": branching_space, "seeds": 1, "trials": 2, "progress": note_the_node}
+    result = contest(runner=lw.tuning.RayRunner("local"), **options)
+    assert [[trial.status for trial in run.trials] for run in result.runs] == [["ok", "ok"]] * 2
+    assert len(nodes) == 2 and nodes[0] == nodes[1] and not sys.modules["ray"].is_initialized()
+
+
 def test_times_from_other_timing_settings_are_neither_resumed_nor_replayed():
     options, cold = (
         {"space": branching_space, "database": "runs.db", "seeds": 1, "trials": 9},
@@ -178,6 +246,7 @@ def test_each_program_takes_its_own_sizes():
     [
         ({"strategies": ["random", "guessing"]}, r"unknown strategy .guessing"),
         ({"strategies": [3]}, "unknown strategy 3"),
+        ({"strategies": [lw.tuning.Evolutionary]}, "Evolutionary must make a strategy from no arguments"),
         ({"strategies": []}, "no strategies"),
         ({"strategies": [Annealing(0.1), Annealing(0.2)]}, "two strategies are named 'Annealing'"),
         ({"programs": "text"}, "lw.parse"),
@@ -208,3 +277,14 @@ def test_the_command(tmp_path, capsys, monkeypatch):
     assert main([*line, "-o", "runs.db"]) == 1 and "would replace" in capsys.readouterr().err
     monkeypatch.setattr(settings, "LocalRunner", lambda *_, **__: FunctionRunner(Counting(last=2)))
     assert main(line) == 130 and "goes on from there" in capsys.readouterr().err
+
+
+def test_the_command_takes_input_files(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(settings, "LocalRunner", lambda *_, **__: FunctionRunner(bowl))
+    (tmp_path / "gemv.tir").write_text(lw.ops.gemv("n", 8).script())
+    np.savez("data.npz", np.ones((5, 8), "float32"), np.ones(8, "float32"))
+    line = ["compare", "gemv.tir", "--seeds", "1", "--trials", "1", "--db", "runs.db", "--input", "data.npz"]
+    assert main(line) == 0
+    with Database("runs.db") as database:
+        assert database.runs()[0].workload.sizes == (("n", 5),)
+    assert main([*line, "--size", "n=5"]) == 1 and "leave out --size" in capsys.readouterr().err
