@@ -7,22 +7,18 @@ trials there is finished, and one that was cut off has left none.
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import attrs
-import numpy as np
 
-from loopwright.backends.runtime.signature import Signature
 from loopwright.ir.errors import ArgumentError
 from loopwright.tuning import settings
 from loopwright.tuning.auto.space import Rule
 from loopwright.tuning.errors import TuningError
 from loopwright.tuning.experiments.comparison import Comparison
+from loopwright.tuning.experiments.conditions import describe_data, describe_space, describe_strategy
 from loopwright.tuning.experiments.entrants import Contender, Program, list_seeds, name_programs, name_strategies
 from loopwright.tuning.experiments.recorded import RecordedSpace, open_database
 from loopwright.tuning.experiments.runs import SearchRun
@@ -35,7 +31,7 @@ from loopwright.tuning.result import Progress
 from loopwright.tuning.search.decisions import Space
 from loopwright.tuning.search.strategies import Strategy
 from loopwright.tuning.search.trials import Candidate, Trial
-from loopwright.tuning.task import Task, Workload
+from loopwright.tuning.task import Machine, Task, Workload, digest
 from loopwright.tuning.timing_settings import TimingSettings
 from loopwright.tuning.tuner import Tuner
 
@@ -57,12 +53,14 @@ class _Plan:
         for number, seed in enumerate(self.seeds):
             yield from ((labels[(number + offset) % len(labels)], seed) for offset in range(len(labels)))
 
-    def conditions(self, task: Task) -> str:
-        """A run counts for a later comparison only if the budget, the space and the data are the same."""
+    def stored_labels(self, task: Task, machine: Machine) -> dict[str, str]:
+        """Each label with the conditions of its runs. It warms the space's caches, so that no run is charged for it."""
         budget = f"{self.trials} trials" if self.seconds is None else f"{self.seconds:g} s"
-        spaces = map(_identify, filter(None, [self.space, *(self.rules or ())]))
-        data = [] if task.arguments is None else [f"data {_checksum_inputs(task):08x}"]
-        return ", ".join([budget, *spaces, *data])
+        shared = describe_space(task, machine, self.space, self.rules) + describe_data(task)
+        return {
+            label: printable(f"{label} (compare, {budget}, {digest(shared + describe_strategy(make()))[:8]})")
+            for label, make in self.strategies.items()
+        }
 
     def options(self, task: Task) -> dict[str, Any]:
         sizes = task.sizes if task.arguments is None else None
@@ -119,8 +117,10 @@ def compare(
             if recorded:
                 machines[name], searches = spaces[name].machine, _replay(plan, name, spaces[name])
             else:
-                workload = _find_workload(task, measurer)
-                machines[name], searches = workload.machine, _measure(plan, name, task, workload, measurer, store)
+                with contextlib.closing(measurer):
+                    machine = measurer.open(task)
+                machines[name] = task.timing.qualify(machine.name)
+                searches = _measure(plan, name, task, machine, measurer, store)
             for run in searches:
                 runs.append(run)
                 if progress is not None:
@@ -137,18 +137,14 @@ def _replay(plan: _Plan, name: str, space: RecordedSpace) -> Iterator[SearchRun]
 
 
 def _measure(
-    plan: _Plan, name: str, task: Task, workload: Workload, runner: Runner, store: Database
+    plan: _Plan, name: str, task: Task, machine: Machine, runner: Runner, store: Database
 ) -> Iterator[SearchRun]:
+    workload, stored_labels, measured = Workload.of(task, machine.name), plan.stored_labels(task, machine), []
     finished = {(run.label, run.seed): run.trials for run in store.runs() if run.workload == workload and run.trials}
-    conditions, is_warm, measured = plan.conditions(task), False, []
     for label, seed in plan.turns():
-        stored_label = printable(f"{label} (compare, {conditions})")
-        if (trials := finished.get((stored_label, str(seed)))) is None:
-            if not is_warm:  # No run is charged for the imports and caches of the first.
-                Tuner(task.func, strategy="random", runner=runner, **plan.options(task)).close()
-                is_warm = True
+        if (trials := finished.get((stored_labels[label], str(seed)))) is None:
             trials = _search(plan, task, plan.strategies[label](), seed, runner)
-            store.add(store.start_run(workload, stored_label, seed), *trials)
+            store.add(store.start_run(workload, stored_labels[label], seed), *trials)
         measured += trials
         yield SearchRun(name, label, seed, tuple(trials))
     if not any(trial.seconds for trial in measured):
@@ -173,44 +169,6 @@ def _search(plan: _Plan, task: Task, strategy: Strategy, seed: int, runner: Runn
     if not result.trials:
         raise TuningError(f"no candidate was measured in {result.elapsed:.1f} s; allow each run more seconds")
     return list(result.trials)
-
-
-def _checksum_inputs(task: Task) -> int:
-    """Arrays that are only written are left out, as they may hold anything."""
-    checksum, outputs = 0, Signature.of(task.func).overwritten
-    for param, argument in zip(task.func.params, task.arguments or (), strict=True):
-        if param not in outputs:
-            checksum = zlib.crc32(np.asarray(argument).tobytes(), checksum)
-    return checksum
-
-
-def _find_workload(task: Task, runner: Runner) -> Workload:
-    with contextlib.closing(runner):
-        return Workload.of(task, runner.open(task).name)
-
-
-def _identify(function: object) -> str:
-    """Its name, and a checksum of its source and of the plain values that it was made with."""
-    if isinstance(function, partial):
-        return f"{_identify(function.func)}{_plain([*function.args, *function.keywords.items()])}"
-    named: Any = function if inspect.isroutine(function) else type(function)
-    try:
-        source = inspect.getsource(named)
-    except (OSError, TypeError):
-        source = ""
-    values = list(getattr(function, "__dict__", {}).items())
-    if inspect.isfunction(function):
-        outer = inspect.getclosurevars(function)
-        values = [*outer.nonlocals.items(), *sorted(outer.globals.items()), *(function.__kwdefaults__ or {}).items()]
-        values += [("default", each) for each in function.__defaults__ or ()]
-    return f"{named.__name__} {zlib.crc32((source + _plain(values)).encode(errors='replace')):08x}"
-
-
-def _plain(value: object) -> str:
-    """The text of immutable data. Other objects change as a space runs, or print their address."""
-    if isinstance(value, list | tuple):
-        return f"({', '.join(_plain(each) for each in value if not isinstance(each, list))})"
-    return repr(value) if isinstance(value, str | int | float) else ""
 
 
 def _check_budget(seconds: float | None, trials: int | None, recorded: bool) -> None:

@@ -121,23 +121,30 @@ def test_runs_with_another_budget_or_space_do_not_count():
         assert runner.calls
 
 
-def test_a_space_is_known_by_its_default_arguments_too():
-    for width in (2, 4):
+def is_measured(**options):
+    contest(**{"strategies": ["random"], **options}, seeds=1, runner=(runner := Counting()), database="runs.db")
+    return runner.calls > 0
 
-        def space(sch, width=width):
-            sch.split(sch.get_loops("C")[0], [None, width])
 
-        contest(strategies=["random"], seeds=1, space=space, runner=(runner := Counting()), database="runs.db")
-        assert runner.calls
+def test_a_space_is_known_by_the_values_that_it_uses():
+    def make_space(options):
+        return lambda sch: sch.split(sch.get_loops("C")[0], [None, sch.sample_categorical(**options)])
+
+    spaces = [make_space({"candidates": [2, last], "probs": [0.99, 0.01]}) for last in (4, 8, 4)]
+    assert [is_measured(space=space) for space in spaces] == [True, True, False]
+
+
+def test_a_strategy_is_known_by_its_class_and_its_settings():
+    strategies = [Annealing(0.1), Annealing(0.2), "beam", Annealing(0.1)]
+    assert [is_measured(strategies={"mine": each}) for each in strategies] == [True, True, True, False]
 
 
 def test_runs_on_other_data_do_not_count():
-    def is_measured(given, result):
-        task = Task(small_matmul(), "llvm", arguments=[np.full((32, 32), x, "float32") for x in (given, 1, result)])
-        contest(task, ["random"], seeds=1, runner=(runner := Counting()), database="runs.db")
-        return runner.calls > 0
-
-    assert [is_measured(1, 0), is_measured(2, 0), is_measured(2, 5)] == [True, True, False]
+    tasks = [
+        Task(small_matmul(), "llvm", arguments=[np.full((32, 32), x, "float32") for x in (given, 1, result)])
+        for given, result in [(1, 0), (2, 0), (2, 5)]
+    ]
+    assert [is_measured(programs=task) for task in tasks] == [True, True, False]
 
 
 def test_a_run_with_no_valid_candidate_is_a_result():
