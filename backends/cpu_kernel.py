@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import attrs
+
 from loopwright.backends.abi import NestCall, Temporary
 from loopwright.backends.binary import Binary, compile_function
 from loopwright.backends.cache import compiler_version
@@ -19,8 +21,9 @@ from loopwright.backends.runtime.signature import Array, Signature
 from loopwright.backends.runtime.staging import Staged, pack_results
 from loopwright.backends.targets.cpu import Target, find_obstacle, host_target
 from loopwright.ir.errors import KernelError
+from loopwright.ir.expr import ZERO, Buffer, Load
 from loopwright.ir.lazy import cached_property
-from loopwright.ir.stmt import PrimFunc
+from loopwright.ir.stmt import Block, PrimFunc, Store, sequence
 
 if TYPE_CHECKING:
     from loopwright.backends.profiling.report import Report
@@ -64,16 +67,23 @@ class CpuKernel(Kernel):
         from loopwright.backends.profiling.timing import measure
 
         check_seconds(seconds)
-        given = self._signature.assign(arguments, {})
-        return measure(functools.partial(self.__call__, *complete_arguments(self, given, arguments)), seconds)
+        return measure(functools.partial(self.__call__, *self._complete(arguments)), seconds)
 
     def time_nests(self, *arguments: Any, seconds: float = 0.2) -> list[tuple[NestCall, float]]:
         """Each top-level nest in order, with the median of its seconds within whole calls on these arguments."""
         check_seconds(seconds)
-        given = self._signature.assign(arguments, {})
-        staged = Staged(self._signature, self._signature.assign(complete_arguments(self, given, arguments), {}))
-        assert self._loaded is not None  # Or else the call that completed the arguments would have failed.
-        return self._loaded.time_nests(staged.slots(), seconds)
+        loaded, staged = self._stage(arguments)
+        return loaded.time_nests(staged.slots(), seconds)
+
+    @property
+    def nests(self) -> tuple[NestCall, ...]:
+        """The top-level nests, in order."""
+        return self._binary.generated.nests
+
+    def sample_nests(self, *arguments: Any, seconds: float, count: int) -> Array:
+        """The seconds of the first `count` nests, a row for each sample. The others are not run."""
+        loaded, staged = self._stage(arguments)
+        return loaded.sample_nests(staged.slots(), seconds, count)
 
     def report(self, *arguments: Any, seconds: float = 0.2) -> Report:
         from loopwright.backends.profiling.report import Measured, make_report, trial_arguments
@@ -97,12 +107,30 @@ class CpuKernel(Kernel):
     def _freezer(self) -> Freezer:
         return make_freezer(self.func, self.target)
 
+    def without_program(self) -> CpuKernel:
+        """The same code, with a `func` that only says which parameters it writes. It pickles quickly, to be called."""
+        written = [(x, (ZERO,) * len(x.shape)) for x in self.func.params if x in self._signature.outputs]
+        stores = sequence(Store(x, at, Load(x, at)) for x, at in written if isinstance(x, Buffer))
+        return CpuKernel(attrs.evolve(self.func, body=Block("root", (), (), stores)), self.target, self._binary)
+
     def __repr__(self) -> str:
         return f'<Kernel {self._signature} for "{self.target}">'
 
     def __reduce__(self) -> tuple[Any, ...]:
         fingerprint = _fingerprint(self._signature)
         return _restore, (self.func.script(), self.func.name, self.target, fingerprint, self._binary.to_bytes())
+
+    def _complete(self, arguments: tuple[Any, ...]) -> list[Any]:
+        """A value for each parameter. It takes a call only to allocate outputs, or to say why none can be made."""
+        given = self._signature.assign(arguments, {})
+        if len(given) == len(self.func.params) and self._loaded is not None:
+            return list(given.values())
+        return complete_arguments(self, given, arguments)
+
+    def _stage(self, arguments: tuple[Any, ...]) -> tuple[Loaded, Staged]:
+        staged = Staged(self._signature, self._signature.assign(self._complete(arguments), {}))
+        assert self._loaded is not None  # Or else the call that completed the arguments would have failed.
+        return self._loaded, staged
 
     def _call_slowly(self, loaded: Loaded, positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
         key = None if named else layout_key(positional)
@@ -135,6 +163,13 @@ class FrozenCpuKernel(FrozenKernel):
         if status > 0 and self._rest._loaded is not None:
             raise self._rest._loaded.failure(status)
         return self._rest(*self._arrays, *arguments, **named)
+
+    @property
+    def nests(self) -> tuple[NestCall, ...]:
+        return self._rest.nests
+
+    def sample_nests(self, *arguments: Any, seconds: float, count: int) -> Array:
+        return self._rest.sample_nests(*self._arrays, *arguments, seconds=seconds, count=count)
 
     def export(self, path: str | os.PathLike[str], *, name: str | None = None) -> Path:
         from loopwright.backends.export.library import export

@@ -15,9 +15,11 @@ from typing import Any, Self
 import attrs
 
 from loopwright.ir.errors import ArgumentError, TraceError
+from loopwright.ir.garbage import collecting_rarely
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.schedule.errors import is_refusal
 from loopwright.tuning import settings
+from loopwright.tuning.auto.cpu.scheduler import FOR_SIZES
 from loopwright.tuning.auto.space import DefaultSpace, Rule
 from loopwright.tuning.budget import Budget
 from loopwright.tuning.errors import TuningError, TuningWarning
@@ -26,6 +28,7 @@ from loopwright.tuning.records.database import Database, Store
 from loopwright.tuning.result import Progress, TuningResult
 from loopwright.tuning.search.decisions import Policy, Space, following, likeliest, run_space
 from loopwright.tuning.search.mutation import departures
+from loopwright.tuning.search.nest_shares import measure_shares
 from loopwright.tuning.search.playoff import CHALLENGERS, LEAST_ROUNDS, SAFE_LEAD, Outcome, play_off
 from loopwright.tuning.search.state import Search
 from loopwright.tuning.search.strategies import Strategy
@@ -76,7 +79,7 @@ class Tuner:
             resources.callback(self._runner.close)
             self._machine = self._runner.open(task)
             self._workload = Workload.of(task, self._machine.name)
-            chosen = space or DefaultSpace(self._machine.target, rules)
+            chosen = space or DefaultSpace(self._machine.target, rules, sizes=task.known_sizes)
             self._is_default_space, self._has_rules = space is None, bool(rules)
             self._search = Search(task, chosen, self._seed, survives_bugs=space is None and not rules)
             self._strategy = settings.choose_strategy(strategy)
@@ -147,7 +150,8 @@ class Tuner:
         budget = Budget(self._started, seconds)
         try:
             try:
-                self._explore(budget, len(self._own) + count)
+                with collecting_rarely():
+                    self._explore(budget, len(self._own) + count)
             finally:
                 self._search.deadline = math.inf
             if not self._known and time.monotonic() >= budget.start + seconds:
@@ -177,9 +181,11 @@ class Tuner:
                 return
 
     def _find_openings(self) -> Iterator[Candidate | None]:
-        """The candidates to start with: the schedule to beat, then what did well on similar workloads."""
+        """The candidates to start with: the one to beat, one for the known sizes, and those of similar workloads."""
         search = self._search
         yield self._baseline
+        if self._is_default_space and search.task.sizes:
+            yield search.attempt(following({FOR_SIZES: 1})).candidate
         for trial in self._store.similar(self._workload, _SEEDS) if self._resumes else ():
             if search.is_from_space(trial):
                 yield search.attempt(following(departures(trial.choices))).candidate
@@ -207,6 +213,7 @@ class Tuner:
 
     def _record(self, candidate: Candidate, measurement: Measurement) -> Trial:
         trace, features = json.dumps(candidate.schedule.trace.as_json()), self._search.features(candidate)
+        features |= measure_shares(features, measurement.nests)
         status, seconds, message = measurement.status, measurement.seconds, measurement.message
         outcome = status, seconds, message, self._elapsed, tuple(measurement.samples), measurement.build_seconds
         trial = Trial(candidate.fingerprint, trace, candidate.choices, features, *outcome)

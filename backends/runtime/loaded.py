@@ -17,7 +17,6 @@ from loopwright.ir.errors import KernelError
 
 #: It takes the slots and the table of the plan. A nest that is the whole body ignores the second.
 _Body = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
-_LEAST_SAMPLES = 3
 
 
 class Loaded:
@@ -51,20 +50,30 @@ class Loaded:
 
     def time_nests(self, slots: Sequence[int], seconds: float) -> list[tuple[NestCall, float]]:
         """Run repeatedly for about `seconds`, and give each nest with the median of its time."""
+        nests = self.binary.generated.nests
+        return list(zip(nests, np.median(self.sample_nests(slots, seconds, len(nests)), axis=0).tolist(), strict=True))
+
+    def sample_nests(self, slots: Sequence[int], seconds: float, count: int) -> Array:
+        """Run only the first `count` nests, for about `seconds`. Each row is a sample, with the seconds of each."""
         from loopwright.backends.profiling.timing import measure
 
         plan, nests = self.binary.generated.plan, self.binary.generated.nests
         if plan is None:
-            return [(nests[0], measure(lambda: self.run(slots), seconds).median)]
+            return np.array(measure(lambda: self.run(slots), seconds).samples)[:, None]
+        plan = plan.until(plan.call_count - len(nests) + count)
         stamps = np.zeros((plan.call_count + 1, 2), np.int64)  # Each row is a timespec.
         read_clock = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
         table = self._encode(plan.with_stamps(read_clock, time.CLOCK_MONOTONIC, [row.ctypes.data for row in stamps]))
-        samples: list[Array] = []
-        deadline = time.perf_counter() + seconds
-        while len(samples) < _LEAST_SAMPLES or time.perf_counter() < deadline:
+        runs: list[Array] = []
+
+        def run() -> None:
             self._run(slots, table)
-            samples.append(np.diff(stamps, axis=0) @ (1, 1e-9))
-        return list(zip(nests, np.median(samples, axis=0).tolist()[-len(nests) :], strict=True))
+            runs.append(stamps.copy())
+
+        timing = measure(run, seconds)
+        times = np.diff(runs[-len(timing.samples) * timing.calls :], axis=1)[:, -count:] @ (1, 1e-9)
+        samples: Array = times.reshape(-1, timing.calls, count).mean(axis=1)
+        return samples
 
     def failure(self, status: int) -> KernelError:
         return KernelError(self.binary.generated.errors[status - 1])

@@ -62,6 +62,13 @@ class Plan:
             steps += [step, next(stamps)] if step[0] == Action.CALL else [step]
         return attrs.evolve(self, steps=steps)
 
+    def until(self, calls: int) -> Plan:
+        """The plan that ends after this many calls. It still frees all that it has allocated by then."""
+        end = [place for place, step in enumerate(self.steps) if step[0] == Action.CALL][calls - 1] + 1
+        held = {step[1] for step in self.steps[:end] if step[0] == Action.ALLOCATE}
+        frees = [step for step in self.steps[end:] if step[0] == Action.FREE and step[1] in held]
+        return attrs.evolve(self, steps=[*self.steps[:end], *frees])
+
     def text(self, body: str, attributes: str) -> str:
         """LLVM IR of the table, and of the function `body` that hands it to the driver."""
         words = [

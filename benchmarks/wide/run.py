@@ -14,13 +14,14 @@ import importlib
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parents[1]))
 
-from timing import aligned_copy
+from timing import Race, aligned_copy
 
 # isort: split
 from scores import FAILED, add_limits, race, summarize
@@ -48,31 +49,50 @@ class Program:
         return functools.partial(frozen, *self._others.values())
 
 
-def measure(path: Path, tuning_seconds: float) -> dict[str, object]:
-    program = Program(path)
-    arrays, start = program.arrays, time.perf_counter()
-    if tuning_seconds:
-        kernel = lw.build(lw.tune(program.func, seconds=tuning_seconds, seed=0, arguments=arrays).schedule)
-    else:
-        kernel = lw.build(lw.auto_schedule(program.func))
+def tune(path: Path, seconds: float, trace: Path) -> dict[str, object]:
+    program, start = Program(path), time.perf_counter()
+    result = lw.tune(program.func, seconds=seconds, seed=0, arguments=program.arrays)
     ready = time.perf_counter() - start
-    peer, ratio = race(program.bind(kernel), arrays[-1], program.peers.candidates(path.stem, arrays))
-    return {"ratio": ratio, "peer": peer, "ready": ready}
+    result.schedule.save(trace)
+    return {"ready": ready, "note": f"{len(result.trials)} trials, {result.verdict}"}
+
+
+def measure(path: Path, trace: Path | None) -> dict[str, object]:
+    """With a trace, that is what races the peers, and then the automatic schedule."""
+    program, start = Program(path), time.perf_counter()
+    kernel = lw.build(lw.auto_schedule(program.func))
+    row: dict[str, object] = {"ready": time.perf_counter() - start}
+    ours = automatic = program.bind(kernel)
+    if trace is not None and (tuned := lw.build(lw.replay(trace))).source() != kernel.source():
+        ours = program.bind(tuned)
+        row["gain"] = Race({"tuned": ours, "auto": automatic}, rounds=7, seconds=0.04, pause=0).speedup("tuned", "auto")
+    row["peer"], row["ratio"] = race(ours, program.arrays[-1], program.peers.candidates(path.stem, program.arrays))
+    return row
+
+
+def run_child(path: Path, seconds: float, *options: str) -> dict[str, object]:
+    command = [sys.executable, __file__, "--one", str(path), "--tune", str(seconds), *options]
+    try:
+        child = subprocess.run(command, capture_output=True, text=True, timeout=TIME_LIMIT + 2 * seconds)
+    except subprocess.TimeoutExpired:
+        raise ChildProcessError("no answer in time") from None
+    if child.returncode:
+        raise ChildProcessError((child.stderr.strip() or f"exit status {child.returncode}").splitlines()[-1])
+    return json.loads(child.stdout.splitlines()[-1])
 
 
 def measure_apart(path: Path, tuning_seconds: float) -> float:
-    """Print the program's row, and give its ratio."""
-    command = [sys.executable, __file__, "--one", str(path), "--tune", str(tuning_seconds)]
+    """Print the program's row, and give its ratio. A tuned schedule is timed in a process other than its search's."""
     try:
-        child = subprocess.run(command, capture_output=True, text=True, timeout=TIME_LIMIT + 2 * tuning_seconds)
-        failure = child.returncode and (child.stderr.strip() or f"exit status {child.returncode}").splitlines()[-1]
-    except subprocess.TimeoutExpired:
-        failure = "no answer in time"
-    if failure:
-        print(f"{path.stem:28} FAILED: {failure}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            trace = ("--trace", f"{folder}/tuned.lwt") if tuning_seconds else ()
+            search = run_child(path, tuning_seconds, *trace) if trace else {}
+            row = run_child(path, 0, *trace) | search
+    except ChildProcessError as error:
+        print(f"{path.stem:28} FAILED: {error}", flush=True)
         return FAILED
-    row = json.loads(child.stdout.splitlines()[-1])
-    print(f"{path.stem:28} {row['ratio']:5.2f}x {row['peer']:22} ready in {row['ready']:.2f} s", flush=True)
+    gain = f"; {row.get('gain', 1):.2f}x auto after {row['note']}" if search else ""
+    print(f"{path.stem:28} {row['ratio']:5.2f}x {row['peer']:22} ready in {row['ready']:.2f} s{gain}", flush=True)
     return row["ratio"]
 
 
@@ -82,10 +102,12 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="only the programs that start so")
     parser.add_argument("--tune", type=float, default=0, metavar="SECONDS", help="tune, in place of auto_schedule")
     parser.add_argument("--one", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--trace", type=Path, help=argparse.SUPPRESS)
     add_limits(parser)
     options = parser.parse_args()
     if options.one:
-        print(json.dumps(measure(options.one, options.tune)))
+        row = tune(options.one, options.tune, options.trace) if options.tune else measure(options.one, options.trace)
+        print(json.dumps(row))
         return 0
     if unknown := set(options.folders) - set(FOLDERS):
         parser.error(f"unknown folder {unknown.pop()}; the folders are {', '.join(FOLDERS)}")

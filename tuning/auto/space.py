@@ -14,6 +14,7 @@ from loopwright.tuning.auto.cpu.arranging import Outcome
 from loopwright.tuning.auto.cpu.scheduler import CpuScheduler
 from loopwright.tuning.auto.estimates import describe
 from loopwright.tuning.auto.gpu.rules import GPU_RULES
+from loopwright.tuning.auto.operands import Values
 from loopwright.tuning.search.features import Features
 
 #: Schedules a block if it knows how, with sampling instructions for its choices, and otherwise leaves it alone.
@@ -23,18 +24,24 @@ Rule = Callable[[Schedule, BlockRV, Any], object]
 class DefaultSpace:
     """Each of the caller's `rules` sees every top-level block, last to first. What they shape is then left alone.
 
-    With `generic`, a CPU's blocks get only the generic template, which shows what a search finds by itself.
+    With `generic`, a CPU's blocks get only the generic template, which shows what a search finds by itself. With
+    `sizes`, one decision is whether to schedule for those values of the symbolic sizes, in place of making versions.
     """
 
     def __init__(
-        self, target: Target | GpuTarget, rules: Sequence[Rule] | None = None, *, generic: bool = False
+        self,
+        target: Target | GpuTarget,
+        rules: Sequence[Rule] | None = None,
+        *,
+        generic: bool = False,
+        sizes: Values | None = None,
     ) -> None:
         if rules is not None and (not isinstance(rules, Sequence) or not all(map(callable, rules))):
             raise ArgumentError("rules must be a list of functions that each take a schedule, a block and a target")
         self._target, self._rules = target, tuple(rules or ())
         #: What the latest run of a CPU's scheduler made of each function.
         self.outcomes: dict[str, Outcome] = {}
-        self._scheduler = None if isinstance(target, GpuTarget) else CpuScheduler(target, generic)
+        self._scheduler = None if isinstance(target, GpuTarget) else CpuScheduler(target, generic, sizes or {})
 
     def describe_latest(self) -> Features:
         """What the cost model expects of the schedule that the latest run made."""

@@ -16,6 +16,7 @@ import attrs
 
 from loopwright.backends.targets.host import available_cores
 from loopwright.tuning.errors import TuningError
+from loopwright.tuning.measure.checks import find_offsets
 from loopwright.tuning.measure.runner import check_positive
 from loopwright.tuning.measure.worker import Nursery, Reply, Worker
 from loopwright.tuning.search.trials import Candidate, Measurement
@@ -190,7 +191,8 @@ class LocalRunner:
         if self._timer is not None:
             self._timer.stop()
         task, self._timer, self._is_preparing = self._task, self._start_worker(), True
-        self._timer.send("prepare", task.func.script(), dict(task.sizes), task.arguments, task.timing)
+        offsets = task.arguments and find_offsets(task.arguments)
+        self._timer.send("prepare", task.func.script(), dict(task.sizes), task.arguments, task.timing, offsets)
         return self._timer
 
     def _ready_timer(self, deadline: float) -> Worker | None:

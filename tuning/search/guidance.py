@@ -14,14 +14,21 @@ _UNKNOWN_STAKE = 0.15
 _LEAST_STAKE = 0.01
 
 
-def stake(site: Site, features: Mapping[str, float]) -> float:
-    """The share of the time that the site's block takes. A site is named after its block, as in "C.rows"."""
+def share_name(site: Site, features: Mapping[str, float]) -> str:
+    """The feature with the share of the site's block, or "". A site is named after its block, as in "C.rows"."""
     name = site.name
     while name := name.rpartition(".")[0]:
-        if (share := features.get(SHARE + name)) is not None:
-            # How a stage is grouped or restructured changes the stages around it too.
-            return max(share, _LEAST_STAKE if site.name.count(".") == name.count(".") + 1 else _UNKNOWN_STAKE)
-    return _UNKNOWN_STAKE
+        if SHARE + name in features:
+            return SHARE + name
+    return ""
+
+
+def stake(site: Site, features: Mapping[str, float]) -> float:
+    """The share of the time that the site's block takes."""
+    if not (name := share_name(site, features)):
+        return _UNKNOWN_STAKE
+    # How a stage is grouped or restructured changes the stages around it too.
+    return max(features[name], _LEAST_STAKE if site.name.count(".") == name.count(".") + 1 else _UNKNOWN_STAKE)
 
 
 def expected_slowdown(choices: Sequence[Choice], features: Mapping[str, float]) -> float:

@@ -17,6 +17,7 @@ from loopwright.tuning.search.decisions import Decision, drawn, following, likel
 from loopwright.tuning.search.features import CYCLES, PRIOR, SHARE, Features, decision_features, size_features
 from loopwright.tuning.search.guidance import expected_slowdown, runners_up, stake
 from loopwright.tuning.search.mutation import Choices, cross, departures, identity, mutate, mutator, options
+from loopwright.tuning.search.nest_shares import combine_best
 from loopwright.tuning.search.state import Search
 from loopwright.tuning.search.trials import Candidate, Trial, fastest_first, scores_of
 
@@ -109,6 +110,8 @@ class Evolutionary:
         guided = self._guided(search, trials, parents, children) if is_warm and parents else iter(())
         draws = self._draws.propose(search)
         yield from self._openings(search, is_warm)
+        if parents and parents[0].predicted_cycles and not search.is_over:
+            yield from filter(None, [search.find_following(combine_best(parents[0], trials))])
         is_early = self._BAYESIAN_WARM_UP <= len(trials) <= gaussian_process.MAX_TRIALS
         if self._starts_bayesian and is_early and parents and not parents[0].predicted_cycles:
             yield from self._bayesian(search, trials, children)

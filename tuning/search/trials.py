@@ -58,13 +58,17 @@ class Candidate:
 
 @attrs.frozen
 class Measurement:
-    """The seconds of one call, or a `message` that says why there are none. They are the least of the `samples`."""
+    """The seconds of one call, or a `message` that says why there are none. They are the least of the `samples`.
+
+    `nests` has the title and the seconds of each top-level nest, if they were timed apart.
+    """
 
     status: Status
     seconds: float | None = None
     message: str = ""
     samples: tuple[float, ...] = attrs.field(default=(), repr=False)
     build_seconds: float | None = None
+    nests: tuple[tuple[str, float], ...] = attrs.field(default=(), repr=False)
 
 
 @attrs.frozen(eq=False)

@@ -16,6 +16,7 @@ from loopwright.backends import abi
 from loopwright.backends.nests import lower, objects
 from loopwright.backends.nests.recent import Recent
 from loopwright.backends.runtime import services
+from loopwright.backends.runtime.plan import Action
 from support.compiled import assert_matches_interpreter, program, small_numbers
 
 
@@ -231,6 +232,21 @@ def test_a_scalar_may_be_negative_in_every_nest(k, extent):
         """,
     )
     assert_matches_interpreter(func, k, np.zeros(8, "float32"))
+
+
+@pytest.mark.parametrize("size", [100, 100_000, te.var("n") + 1], ids=["frame", "heap", "symbolic"])
+def test_the_nests_behind_those_that_are_sampled_do_not_run(size):
+    kernel, x = lw.build(chain(4, size)), small_numbers(size if isinstance(size, int) else 100, "int32")
+    for count in (1, 2, 3, 4):
+        samples = kernel.sample_nests(x, y := np.full_like(x, -99), seconds=0, count=count)
+        assert samples.shape[1] == count and (samples >= 0).all()
+        np.testing.assert_array_equal(y, x + 4 if count == 4 else -99)
+
+
+def test_a_plan_that_is_cut_short_frees_what_it_allocated():
+    plan = lw.build(chain(5, 100_000))._binary.generated.plan.until(2)
+    allocated, freed = ([step[1] for step in plan.steps if step[0] == kind] for kind in (Action.ALLOCATE, Action.FREE))
+    assert plan.call_count == 2 and len(allocated) == 2 and sorted(freed) == sorted(allocated)
 
 
 def test_each_nest_is_timed_within_a_whole_call():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from loopwright.tuning.auto.cpu.plans import Offer, Template
 from loopwright.tuning.auto.cpu.pricing import Context, Cost, handover_cycles
@@ -26,6 +27,9 @@ TEMPLATES: tuple[Template, ...] = (
     offer_generic,
 )
 
+_MOST_REMEMBERED = 2000
+_Result = TypeVar("_Result")
+
 
 class Catalog:
     """Blocks that are equal but for their names are priced once."""
@@ -36,6 +40,16 @@ class Catalog:
         self._offers: dict[Hashable, list[Offer]] = {}
         #: The offers again, by signature, once their finalists have been priced on their graphs.
         self.rankings: dict[Hashable, list[Offer]] = {}
+        self._remembered: dict[Hashable, Any] = {}
+
+    def remember(self, key: Hashable, work: Callable[[], _Result]) -> _Result:
+        """What `work` gave for this key in an earlier run of a search, which had made the same steps so far."""
+        if key not in self._remembered:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            self._remembered[key] = work()
+        result: _Result = self._remembered[key]
+        return result
 
     def offers(self, stage: PlainBlock, context: Context) -> list[Offer]:
         key = signature(stage, context)

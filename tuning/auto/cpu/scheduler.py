@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import attrs
 
 from loopwright.backends.targets.cpu import Target
@@ -12,6 +14,7 @@ from loopwright.ir.stmt import Block, For, ForKind, statements
 from loopwright.ir.visit import walk
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
+from loopwright.tuning.auto.choices import choose_flag
 from loopwright.tuning.auto.cpu.arranging import Arranger, Outcome
 from loopwright.tuning.auto.cpu.catalog import Catalog
 from loopwright.tuning.auto.cpu.nests.outer_loops import share_outer_loop
@@ -24,13 +27,17 @@ from loopwright.tuning.auto.cpu.stages.phases import split_stuffed_sums
 from loopwright.tuning.auto.cpu.stages.planes import separate_planes
 from loopwright.tuning.auto.cpu.stages.stage_graph import StageGraph, holds_blocks
 from loopwright.tuning.auto.cpu.stages.versions import version_stages
+from loopwright.tuning.auto.operands import Values
+
+#: The decision whether to schedule for the sizes that a search times.
+FOR_SIZES = "root.for_sizes"
 
 
 class CpuScheduler:
     """It keeps its prices from one run to the next, so a search pays for each only once."""
 
-    def __init__(self, target: Target, is_generic: bool = False) -> None:
-        self._target, self._catalog = target, Catalog(is_generic)
+    def __init__(self, target: Target, is_generic: bool, sizes: Values) -> None:
+        self._target, self._catalog, self._sizes = target, Catalog(is_generic), sizes
 
     def run(self, sch: Schedule, root: BlockRV, original: Block) -> Outcome:
         """Schedule the function of `root`, whose root block was `original` before the user's rules ran."""
@@ -40,7 +47,8 @@ class CpuScheduler:
         constants = find_constant_part(sch.mod[sch.function_name()]).buffers
         arranger = Arranger(sch, self._catalog, shaped)
         uses = find_uses(sch.get(root))
-        context = Context(self._target, self._target.cores, constants=constants, results=uses.writes - uses.reads)
+        sizes = self._sizes if self._sizes and choose_flag(sch, False, FOR_SIZES) else {}
+        context = Context(self._target, self._target.cores, sizes, constants, uses.writes - uses.reads)
         self._schedule_scope(sch, root, arranger, context)
         return attrs.evolve(
             arranger.outcome, notes=arranger.slow_nests.notes(sch.get(root), shaped, self._target.cores)
@@ -50,16 +58,17 @@ class CpuScheduler:
         def open_blocks() -> list[BlockRV]:
             return [block for block in sch.get_child_blocks(scope) if arranger.is_open(block)]
 
+        read_graph = partial(StageGraph, sch, scope, context.sizes, arranger.is_open, self._catalog)
         restructure_nests(sch, open_blocks(), self._catalog, context)
-        graph = StageGraph(sch, scope, context.sizes, arranger.is_open)
+        graph = read_graph()
         if split_stuffed_sums(sch, graph):
-            graph = StageGraph(sch, scope, context.sizes, arranger.is_open)
+            graph = read_graph()
             context = attrs.evolve(context, constants=find_constant_part(sch.mod[sch.function_name()]).buffers)
         if order_contractions(sch, graph):
-            graph = StageGraph(sch, scope, context.sizes, arranger.is_open)
+            graph = read_graph()
         inline_stages(sch, graph, context)
         if separate_planes(sch, graph, self._catalog, context):
-            graph = StageGraph(sch, scope, context.sizes, arranger.is_open)
+            graph = read_graph()
         group_stages(sch, graph, self._catalog, context)
         arranger.assumed |= version_stages(sch, graph, self._catalog, context)
         for block in open_blocks():

@@ -66,8 +66,18 @@ class _Grouping:
 
     def run(self) -> None:
         units = self._find_units()
-        if len(units) < 2 or (total := sum(unit.cycles for unit in units)) < LAUNCH_CYCLES:
+        if len(units) < 2 or sum(unit.cycles for unit in units) < LAUNCH_CYCLES:
             return
+        key = (self.context.threads, self.context.runs, *((*unit.stages, *unit.consumers) for unit in units))
+        options, grown = self.catalog.remember(key, partial(self._price, units))
+        sampled = sample_option(self.sch, f"{self.root.block.name}.strips", options)
+        for strips in (sampled, *(strips for _, strips in options if strips.sliding != sampled.sliding)):
+            if strips.axis < 0 or self.sch.attempt(partial(self._apply, strips, *grown[strips])):
+                return
+
+    def _price(self, units: list[_Unit]) -> tuple[list[tuple[float, Strips]], dict[Strips, tuple[Group, list[_Unit]]]]:
+        """The options with their cycles, cheapest first, and the group that each makes."""
+        total = sum(unit.cycles for unit in units)
         stages = [stage for unit in units for _, stage, _ in unit.stages]
         proposed = propose_strips(self.root, self.context, _may_slide(stages), _has_plain_rows(stages))
         grown = {strips: self._grow(strips, units) for strips in proposed}
@@ -84,10 +94,7 @@ class _Grouping:
             if rough[strips] < total + replaced / 4:
                 options.append((total - replaced * (1 - _MARGIN) + group.cost(self.catalog).cycles, strips))
         options.sort(key=lambda option: option[0])
-        sampled = sample_option(self.sch, f"{self.root.block.name}.strips", options)
-        for strips in (sampled, *(strips for _, strips in options if strips.sliding != sampled.sliding)):
-            if strips.axis < 0 or self.sch.attempt(partial(self._apply, strips, *grown[strips])):
-                return
+        return options, {strips: grown[strips] for _, strips in options if strips in grown}
 
     def _find_units(self) -> list[_Unit]:
         """The root, and the producers whose every consumer could be in its group, consumers first."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 
 from loopwright.ir.analysis.declared_regions import touched_buffers
 from loopwright.ir.expr import Buffer, Var
@@ -11,6 +12,7 @@ from loopwright.ir.stmt import Block
 from loopwright.ir.visit import walk
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
+from loopwright.tuning.auto.cpu.catalog import Catalog
 from loopwright.tuning.auto.operands import Values
 from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 
@@ -18,8 +20,10 @@ from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 class StageGraph:
     """A stage is known by its number in program order. It is `plain` if it is free to move and has loops of its own."""
 
-    def __init__(self, sch: Schedule, scope: BlockRV, sizes: Values, is_open: Callable[[BlockRV], bool]) -> None:
-        self._sch, self._sizes, self._is_open = sch, sizes, is_open
+    def __init__(
+        self, sch: Schedule, scope: BlockRV, sizes: Values, is_open: Callable[[BlockRV], bool], catalog: Catalog
+    ) -> None:
+        self._sch, self._sizes, self._is_open, self._catalog = sch, sizes, is_open, catalog
         self.blocks = sch.get_child_blocks(scope)
         self.is_root = sch.state.scope_root(sch.block_sref(scope)) is None
         self._temporaries = frozenset(sch.get(scope).allocations)
@@ -35,8 +39,15 @@ class StageGraph:
         if number not in self._summaries:
             sch, block = self._sch, self.blocks[number]
             is_free = self._is_open(block) and own_loops(sch, block) == sch.state.loops_around(sch.block_sref(block))
-            self._summaries[number] = summarize(sch, block, self._sizes) if is_free else None
+            self._summaries[number] = self._summarize(block) if is_free else None
         return self._summaries[number]
+
+    def _summarize(self, block: BlockRV) -> PlainBlock | None:
+        work = partial(summarize, self._sch, block, self._sizes)
+        if not self.is_root:  # Its summary depends on the loops around the scope too.
+            return work()
+        nest = (*own_loops(self._sch, block), self._sch.get(block))[0]
+        return self._catalog.remember((id(block), nest, *self._sizes.items()), work)
 
     def find_next(self, number: int) -> PlainBlock | None:
         """The stage that follows directly, if it is plain."""

@@ -1,0 +1,39 @@
+"""Timing only what a candidate changes. Its other nests count with the times that they had in earlier candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loopwright.backends.abi import NestCall
+from loopwright.backends.cpu_kernel import CpuKernel, FrozenCpuKernel
+
+NestedKernel = CpuKernel | FrozenCpuKernel
+#: A nest, after the one that runs before it. That one decides in which core's cache it finds its inputs.
+_Place = tuple[NestCall | None, NestCall]
+
+
+class NestTimes:
+    """The seconds of every nest that has been timed."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[_Place, float] = {}
+
+    def sample(self, kernel: NestedKernel, arguments: Sequence[Any], seconds: float) -> list[list[float]]:
+        """Samples, each with the seconds of all nests. The runs end with the last nest that is new."""
+        known = np.array([self._seconds.get(place, np.nan) for place in _places(kernel)])
+        if not len(new := np.flatnonzero(np.isnan(known))):
+            return [known.tolist()]
+        timed = kernel.sample_nests(*arguments, seconds=seconds, count=int(new[-1]) + 1)
+        samples = np.tile(known, (len(timed), 1))
+        samples[:, new] = timed[:, new]
+        return list(samples.tolist())
+
+    def keep(self, kernel: NestedKernel, sample: Sequence[float]) -> None:
+        self._seconds.update(zip(_places(kernel), sample, strict=True))
+
+
+def _places(kernel: NestedKernel) -> list[_Place]:
+    return list(zip((None, *kernel.nests), kernel.nests, strict=False))
