@@ -29,6 +29,7 @@ from loopwright.backends.lowering.passes.check_bounds import check_bounds
 from loopwright.backends.lowering.passes.check_concurrency import check_concurrency
 from loopwright.backends.lowering.passes.flatten import flatten, size_factors
 from loopwright.backends.lowering.passes.hoist_inits import hoist_inits
+from loopwright.backends.lowering.passes.pin_rounding import pin_rounding
 from loopwright.backends.lowering.passes.place_allocations import place_allocations
 from loopwright.backends.lowering.passes.remove_blocks import remove_blocks
 from loopwright.backends.lowering.passes.resolve_guards import resolve_guards
@@ -133,6 +134,7 @@ def _used_buffers(stmt: Stmt) -> dict[Buffer, None]:
 
 _SERIAL_PASSES = (
     check_concurrency,
+    pin_rounding,
     hoist_inits,
     _bind_reductions,
     place_allocations,

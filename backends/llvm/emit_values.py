@@ -14,9 +14,9 @@ MathLibrary = Callable[[str, str, int], tuple[str, dict[str, str]]]
 
 #: For a float, a signed integer and an unsigned one.
 _INSTRUCTIONS = {
-    Op.ADD: ("fadd contract", "add", "add"),
-    Op.SUBTRACT: ("fsub contract", "sub", "sub"),
-    Op.MULTIPLY: ("fmul contract", "mul", "mul"),
+    Op.ADD: ("fadd", "add", "add"),
+    Op.SUBTRACT: ("fsub", "sub", "sub"),
+    Op.MULTIPLY: ("fmul", "mul", "mul"),
     Op.DIVIDE: ("fdiv", "sdiv", "udiv"),
     Op.REMAINDER: ("", "srem", "urem"),
     Op.AND: ("", "and", "and"),
@@ -69,6 +69,7 @@ class ValueWriter:
         self.handlers: dict[Op, Callable[[Node], object]] = {
             **dict.fromkeys(_INSTRUCTIONS, self._binary),
             **dict.fromkeys((Op.MINIMUM, Op.MAXIMUM), self._extreme),
+            Op.MULTIPLY_ADD: self._multiply_add,
             Op.MULTIPLY_HIGH: self._multiply_high,
             Op.MULTIPLY_SATURATING: self._multiply_saturating,
             Op.NEGATE: lambda node: self.define(node, f"fneg {typed(node.operands[0])}"),
@@ -105,6 +106,15 @@ class ValueWriter:
     def _intrinsic(self, node: Node, function: str) -> None:
         kind, symbol = type_text(node.dtype, node.lanes), f"llvm.{function}.{type_suffix(node.dtype, node.lanes)}"
         self.define(node, self.call(kind, symbol, *((kind, name(operand)) for operand in node.operands)))
+
+    def _multiply_add(self, node: Node) -> None:
+        """One rounding on every target that has the instruction, and two on the others."""
+        kind, symbol = type_text(node.dtype, node.lanes), f"llvm.fmuladd.{type_suffix(node.dtype, node.lanes)}"
+        values = [
+            self.define(node, f"fneg {typed(operand)}", f".negated{at}") if node.argument[at] else name(operand)
+            for at, operand in enumerate(node.operands)
+        ]
+        self.define(node, self.call(kind, symbol, *((kind, value) for value in values)))
 
     def _extreme(self, node: Node) -> None:
         word = "min" if node.op is Op.MINIMUM else "max"

@@ -16,6 +16,7 @@ from loopwright.backends.lowering.passes.hoist_checks import hoist_checks
 from loopwright.backends.lowering.passes.hoist_inits import hoist_inits
 from loopwright.backends.lowering.passes.merge_loops import merge_loops
 from loopwright.backends.lowering.passes.partition import partition
+from loopwright.backends.lowering.passes.pin_rounding import pin_rounding
 from loopwright.backends.lowering.passes.place_allocations import place_allocations
 from loopwright.backends.lowering.passes.remove_blocks import remove_blocks
 from loopwright.backends.lowering.passes.resolve_guards import resolve_guards
@@ -36,6 +37,7 @@ Pass = Callable[[Program], Program]
 
 CPU_PASSES: tuple[Pass, ...] = (
     check_concurrency,
+    pin_rounding,
     place_allocations,
     hoist_inits,
     add_empty_inits,

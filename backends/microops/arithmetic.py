@@ -53,6 +53,12 @@ def apply_binary(graph: Graph, op: str, a: Node, b: Node) -> Node:
     return _bounded(result, bound_binary(op, _bounds(a), _bounds(b))) if result.dtype in _BOUNDED else result
 
 
+def multiply_add(graph: Graph, a: Node, b: Node, c: Node, negates_product: bool, negates_c: bool = False) -> Node:
+    lanes = max(a.lanes, b.lanes, c.lanes)
+    operands = tuple(graph.splat(each, lanes) for each in (a, b, c))
+    return graph.pure(Op.MULTIPLY_ADD, c.dtype, lanes, operands, (negates_product, False, negates_c))
+
+
 def _binary(graph: Graph, op: str, a: Node, b: Node) -> Node:
     if op in DIRECT:
         return graph.binary(DIRECT[op], a, b)
@@ -213,4 +219,8 @@ def _divide_floats(graph: Graph, a: Node, b: Node) -> tuple[Node, Node]:
     rounds_up = graph.binary(Op.LESS, half, graph.binary(Op.SUBTRACT, quotient, whole))
     quotient = graph.select(rounds_up, graph.binary(Op.ADD, whole, one), whole)
     remainder = graph.select(is_short, graph.binary(Op.ADD, remainder, b), remainder)
+    # A zero has the sign of the exact ratio as a quotient, and that of the divisor as a remainder.
+    quotient = graph.select(graph.binary(Op.EQUAL, quotient, zero), graph.binary(Op.MULTIPLY, ratio, zero), quotient)
+    signed_zero = graph.select(graph.binary(Op.LESS, b, zero), graph.constant(-0.0, a.dtype), zero)
+    remainder = graph.select(graph.binary(Op.EQUAL, remainder, zero), signed_zero, remainder)
     return graph.select(graph.binary(Op.EQUAL, b, zero), ratio, quotient), remainder

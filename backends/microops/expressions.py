@@ -21,6 +21,7 @@ from loopwright.ir.arith.index import Index, to_index
 from loopwright.ir.dtypes import integer_limits, is_float, is_integer
 from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.trampoline import Recursion, each, trampoline
+from loopwright.ir.transform.rounding import find_product, is_float_sum
 from loopwright.ir.visit import walk_expr
 
 #: A node is evaluated for this many sides of lazy choices. After that it is evaluated once more, for all of them.
@@ -147,6 +148,8 @@ class ExpressionBuilder:
             return self.indices.compare(expr.op, self.indices.evaluate(to_index(a)), self.indices.evaluate(to_index(b)))
         if expr.op in ("//", "%") and (digit := self._find_digit(expr)) is not None:
             return digit
+        if is_float_sum(expr) and (find_product(a) or find_product(b)):
+            return (yield from self._multiply_add(expr))
         if adds and not is_term and self._known is not self._speculated:
             if id(expr) not in self._dots:
                 self._dots[id(expr)] = expr, find_dots(expr)
@@ -160,6 +163,17 @@ class ExpressionBuilder:
         else:
             second = self._find(b) or (yield self._compound(b, adds))
         return first if second is None else arithmetic.apply_binary(self.graph, expr.op, first, second)
+
+    def _multiply_add(self, expr: Binary) -> Recursion[Node]:
+        """Of two products, the left one is fused."""
+        subtracts = expr.op == "-"
+        if left := find_product(expr.a):
+            a, b, c = yield each(map(self._value, (*left[0].operands, expr.b)))
+            return arithmetic.multiply_add(self.graph, a, b, c, left[1], subtracts)
+        right = find_product(expr.b)
+        assert right is not None
+        c, a, b = yield each(map(self._value, (expr.a, *right[0].operands)))
+        return arithmetic.multiply_add(self.graph, a, b, c, right[1] != subtracts)
 
     def _find_digit(self, expr: Binary) -> Node | None:
         """An index that is divided as data, as in `k % 2 * 4`. Its lanes are then often constants."""

@@ -30,6 +30,7 @@ class Op(enum.IntEnum):
     ADD = enum.auto()
     SUBTRACT = enum.auto()
     MULTIPLY = enum.auto()
+    MULTIPLY_ADD = enum.auto()  # a, b, c, all floats; for each, whether it is negated. No other ops are fused.
     MULTIPLY_HIGH = enum.auto()  # The upper half of the product of two uint64.
     MULTIPLY_SATURATING = enum.auto()  # Of two int64 that are not negative.
     DIVIDE = enum.auto()  # Integers truncate, and the divisor is never 0, nor -1.

@@ -12,9 +12,10 @@ from loopwright.backends.microops import arithmetic
 from loopwright.backends.microops.expressions import ExpressionBuilder
 from loopwright.backends.microops.memory.accesses import Activity
 from loopwright.backends.microops.memory.places import Place
-from loopwright.backends.microops.nodes import Node
+from loopwright.backends.microops.nodes import Node, Op
 from loopwright.ir.arith.index import constant
 from loopwright.ir.dtypes import integer_limits, is_float, wrap
+from loopwright.ir.transform.rounding import may_be_product
 
 
 def _identity(op: str, dtype: str) -> float:
@@ -96,9 +97,18 @@ class _Total(Partial):
 
     def add(self, term: Node, active: Activity) -> None:
         total, term = self._get(self._value), self._widen(term, active, self._identity.argument, self._identity.lanes)
-        self._set(self._value, term if total is self._identity else self._apply(self._stmt.op, total, term))
+        self._set(self._value, term if total is self._identity else self._combine(total, term))
         if self._reached is not None:
             self._set(self._reached, self._graph.true)
+
+    def _combine(self, total: Node, term: Node) -> Node:
+        """A term that is written as a product is fused, where all lanes take it."""
+        is_negated = term.op is Op.NEGATE
+        product = term.operands[0] if is_negated else term
+        if self._stmt.op == "+" and product.op is Op.MULTIPLY and may_be_product(self._stmt.term):
+            a, b = product.operands
+            return arithmetic.multiply_add(self._graph, a, b, total, is_negated)
+        return self._apply(self._stmt.op, total, term)
 
     def finish(self) -> None:
         self._memory.guard(self._graph.true if self._reached is None else self._get(self._reached), self._write_total)

@@ -115,7 +115,6 @@ class _Reader:
 
     def __init__(self, listing: Listing, slots: Mapping[int, int], core: Core) -> None:
         self._listing, self._core, self._runs = listing, core, Runs(listing.root, slots)
-        self._fused = _find_fused(listing) if core.has_fma else set()
         self._bodies: list[_Body] = []
         self._chains: dict[Node, Delays] = {}
         self._parallel: dict[Node, float] = {}
@@ -154,7 +153,7 @@ class _Reader:
         """The cycles of all runs of a loop, a task or the function, and what one run adds to each carried value."""
         counts, core = self._runs.counts, self._core
         nodes, runs = list(_own_nodes(self._listing, region)), counts[region]
-        instructions = {node: classify(node, core, node in self._fused) for node in nodes}
+        instructions = {node: classify(node, core) for node in nodes}
         usage = self._count(instructions)
         nested = [node for node in nodes if node.op in (Op.LOOP, Op.PARALLEL)]
         inner = sum(map(self._price_inner, nested))
@@ -162,7 +161,7 @@ class _Reader:
         if region.kind is not RegionKind.LOOP or not runs:
             return core.cycles(usage) + stalls + inner, {}
         usual = [node for node in nodes if counts[node.region] >= _USUAL_SHARE * runs]
-        spills, reloads = (0, 0) if nested else find_overflow(usual, region, self._fused, core)
+        spills, reloads = (0, 0) if nested else find_overflow(usual, region, core)
         usage = usage.plus(_LOOP_STEP, runs).plus(Usage(3 * spills + reloads, 2 * spills + reloads, spills), runs)
         latencies = {node: price(instruction, core)[1] for node, instruction in instructions.items()}
         chains = find_chains(usual, region, latencies, self._chains)
@@ -215,15 +214,3 @@ def _works_on_data(node: Node, instruction: Instruction) -> bool:
         return True
     is_data = instruction.lanes > 1 or (instruction.dtype != POINTER and is_float(instruction.dtype))
     return is_data and node.op is not Op.LOAD and instruction.kind not in ("free", "broadcast", "shuffle")
-
-
-def _find_fused(listing: Listing) -> set[Node]:
-    """The products and sums of floats that become fused multiply-adds: a product must have no other use."""
-    nodes = [node for listed in listing.nodes.values() for node in listed]
-    uses = Counter(operand for node in nodes for operand in node.operands if operand.op is Op.MULTIPLY)
-    fused: set[Node] = set()
-    for node in nodes:
-        if node.op in (Op.ADD, Op.SUBTRACT) and is_float(node.dtype):
-            products = [operand for operand in node.operands if uses[operand] == 1 and operand.region is node.region]
-            fused.update((node, products[0]) if products else ())
-    return fused

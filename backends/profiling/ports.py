@@ -86,6 +86,7 @@ _COSTS = {
     "simple": (Usage(1, arithmetic=1), 1),
     "add": (Usage(1, arithmetic=1), 3),
     "multiply": (Usage(1, multiplies=1, arithmetic=1), 4),
+    "multiply, then add": (Usage(2, multiplies=1, arithmetic=2), 4),
     "extreme": (Usage(4, arithmetic=4), 5),
     "divide": (Usage(1, arithmetic=1, divides=DIVISION_COST), 12),
     "integer divide": (Usage(7, shuffles=2, divides=6), 20),
@@ -129,11 +130,10 @@ def moved_value(node: Node) -> Node:
     return node.operands[2 if node.op is Op.SCATTER else 1] if node.op in STORES else node
 
 
-def classify(node: Node, core: Core, is_fused: bool) -> Instruction:
-    """`is_fused` says that the node is the product or the sum of a fused multiply-add."""
+def classify(node: Node, core: Core) -> Instruction:
     value = moved_value(node)
-    if is_fused:
-        kind = "free" if node.op is Op.MULTIPLY else "multiply"
+    if node.op is Op.MULTIPLY_ADD:
+        kind = "multiply" if core.has_fma else "multiply, then add"
     elif only_renames(node, core.vector_bytes):
         kind = "free"
     elif node.op in _PLAIN_KINDS:

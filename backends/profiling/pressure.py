@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopwright.backends.microops.nodes import Node, Op, Region
@@ -17,9 +17,9 @@ class Overflow(NamedTuple):
     reloads: int
 
 
-def find_overflow(nodes: Sequence[Node], loop: Region, fused: Collection[Node], core: Core) -> Overflow:
-    """`nodes` are the body of an innermost loop, in order. The products among `fused` take no register."""
-    uses = _find_uses(nodes, fused)
+def find_overflow(nodes: Sequence[Node], loop: Region, core: Core) -> Overflow:
+    """`nodes` are the body of an innermost loop, in order."""
+    uses = _find_uses(nodes)
     first_loads: dict[Node, int] = {}
     last_stores: dict[Node, int] = {}
     spans: list[tuple[int, int, int]] = []
@@ -44,18 +44,15 @@ def find_overflow(nodes: Sequence[Node], loop: Region, fused: Collection[Node], 
     return Overflow(max(excess, 0), min(max(excess + fixed, 0), fixed))
 
 
-def _find_uses(nodes: Sequence[Node], fused: Collection[Node]) -> dict[Node, list[int]]:
+def _find_uses(nodes: Sequence[Node]) -> dict[Node, list[int]]:
     """Where each value is used. The first broadcast of a scalar serves for those of other widths."""
     uses: dict[Node, list[int]] = {}
     broadcasts: dict[Node, Node] = {}
     for at, node in enumerate(nodes):
         is_repeated = node.op is Op.SPLAT and broadcasts.setdefault(node.operands[0], node) is not node
-        if is_repeated or (node.op is Op.MULTIPLY and node in fused):
-            continue
-        for operand in node.operands:
-            for used in operand.operands if operand.op is Op.MULTIPLY and operand in fused else (operand,):
-                shared = broadcasts.setdefault(used.operands[0], used) if used.op is Op.SPLAT else used
-                uses.setdefault(shared, []).append(at)
+        for used in () if is_repeated else node.operands:
+            shared = broadcasts.setdefault(used.operands[0], used) if used.op is Op.SPLAT else used
+            uses.setdefault(shared, []).append(at)
     return uses
 
 

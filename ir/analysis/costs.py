@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from loopwright.ir.arith.index import Index, Opaque
-from loopwright.ir.expr import MATH_FUNCTIONS, Binary, Call, Const, Expr, Var
+from loopwright.ir.dtypes import is_float
+from loopwright.ir.expr import MATH_FUNCTIONS, Binary, Call, Cast, Const, Expr, Var
 
 MATH_COST = 20
 DIVISION_COST = 4
@@ -18,11 +19,15 @@ def math_cost(name: str) -> int:
 
 def operation_cost(expr: Expr) -> int:
     """The cost of `expr` without its operands. Index arithmetic is free, since addressing absorbs it."""
-    if isinstance(expr, (Var, Const, Index)):
+    if isinstance(expr, (Var, Const, Index)) or _only_rounds(expr):
         return 0
     if isinstance(expr, Call) and expr.op in MATH_FUNCTIONS:
         return math_cost(expr.op)
     return DIVISION_COST if isinstance(expr, Binary) and expr.op == "/" else 1
+
+
+def _only_rounds(expr: Expr) -> bool:
+    return type(expr) is Cast and expr.value.dtype == expr.dtype and is_float(expr.dtype)
 
 
 def expression_cost(*exprs: Expr) -> int:

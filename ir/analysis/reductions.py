@@ -14,6 +14,7 @@ from loopwright.ir.arith.index import to_index
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.stmt import Block, Let, Seq, Stmt, Store
+from loopwright.ir.transform.rounding import rounded_if_shared
 from loopwright.ir.visit import fold_expr, loads_in, rebuild, rewrite_expr, walk_expr
 
 _ASSOCIATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^", "and", "or"})
@@ -124,7 +125,7 @@ def find_stored_values(stmt: Stmt) -> dict[Load, Expr] | None:
             stored[target] = values[target] = keep_as_data(value)
             return not any(part in values for index in target.indices for part in walk_expr(index))
         if isinstance(stmt, Let):
-            values[stmt.var] = keep_as_data(evaluate(stmt.value))
+            values[stmt.var] = keep_as_data(rounded_if_shared(stmt.var, evaluate(stmt.value), stmt.body))
         return isinstance(stmt, (Let, Seq)) and all(map(run, stmt.children))
 
     if not run(stmt):

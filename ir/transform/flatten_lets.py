@@ -16,6 +16,7 @@ from loopwright.ir.errors import LimitError
 from loopwright.ir.expr import Buffer, Cast, Expr, Load, Var, integer
 from loopwright.ir.limits import MAX_STATEMENT_DEPTH
 from loopwright.ir.stmt import Block, Let, Seq, Stmt, Store, sequence
+from loopwright.ir.transform.rounding import rounded
 from loopwright.ir.visit import free_variables, loads_in, map_children, map_own_expressions, own_expressions, walk
 
 #: A statement, or the variable and the value of a let whose scope is all that follows.
@@ -104,8 +105,8 @@ class _Flattener:
                 flat.append(self.statement(step))
                 continue
             var, value = step[0], self._substitution.in_data(step[1])
-            if var not in held:  # The cast keeps it data, which wraps, wherever it lands.
-                self._values[var] = Cast(value.dtype, value) if value.is_index and value.operands else value
+            if var not in held:  # A cast keeps an integer wrapping, and a product rounded, wherever it lands.
+                self._values[var] = Cast(value.dtype, value) if value.is_index and value.operands else rounded(value)
             elif var in cells:
                 flat.append(Store(cells[var].buffer, cells[var].indices, value))
                 self._values[var] = cells[var]

@@ -15,12 +15,13 @@ from loopwright.ir.analysis.reductions import find_stored_values
 from loopwright.ir.arith.conditions import as_condition, tighten
 from loopwright.ir.arith.index import Digit, Index, combine, of_atom, to_index
 from loopwright.ir.arith.symbolic_bounds import varies
-from loopwright.ir.expr import Buffer, Expr, Load, Var, find_constant
+from loopwright.ir.expr import Buffer, Cast, Expr, Load, Var, find_constant
 from loopwright.ir.limits import MAX_INLINED_NODES
 from loopwright.ir.outline.contents import Role
 from loopwright.ir.stmt import IterKind, Stmt, sequence
 from loopwright.ir.transform.map_accesses import map_accesses
 from loopwright.ir.transform.rename import defined_variables
+from loopwright.ir.transform.rounding import may_be_product, uses_in, without_needless_rounding
 from loopwright.ir.visit import (
     conjunction,
     free_variables,
@@ -125,8 +126,23 @@ def _solve_tiles(stage: ScopedBlock, equations: list[tuple[Index, Index]], known
     return solved
 
 
-def _inline_into(stmt: Stmt, buffer: Buffer, value_of: Callable[[Load], Expr]) -> Stmt:
-    once = functools.cache(value_of)  # Equal loads share one value, so a stage that is read twice does not double.
+def _needs_rounding(value: Expr, buffer: Buffer, readers: Sequence[Stmt]) -> bool:
+    """Whether one reader could fuse the stored `value` with a sum while another rounds it."""
+    if not may_be_product(value):
+        return False
+    return sum(count for use, count in uses_in(*readers).items() if isinstance(use, Load) and use.buffer is buffer) > 1
+
+
+def _inline_into(stmt: Stmt, buffer: Buffer, value_of: Callable[[Load], Expr], rounds: bool) -> Stmt:
+    casts: set[Expr] = set()
+
+    @functools.cache  # Equal loads share one value, so a stage that is read twice does not double.
+    def once(load: Load) -> Expr:
+        value = value_of(load)
+        if rounds:
+            casts.add(value := Cast(value.dtype, value))
+        return value
+
     new = map_accesses(
         stmt,
         lambda load: once(load) if load.buffer is buffer else load,
@@ -138,7 +154,7 @@ def _inline_into(stmt: Stmt, buffer: Buffer, value_of: Callable[[Load], Expr]) -
         raise StructureError(
             f"the inlined expression would have more than {MAX_INLINED_NODES} nodes", "use compute_at instead"
         )
-    return new
+    return without_needless_rounding(new, casts) if casts else new
 
 
 def _check_reads_are_produced(stage: ScopedBlock, buffer: Buffer, stretch: Stretch) -> None:
@@ -165,7 +181,8 @@ def inline_producer(stage: ScopedBlock) -> None:
     def inline(load: Load) -> Expr:
         return substitute(value, iterators_at(load.indices))
 
-    changes = [(stage.accesses.site_of(block).path, _inline_into(block, buffer, inline)) for block in consumers]
+    rounds = _needs_rounding(value, buffer, consumers)
+    changes = [(stage.accesses.site_of(each).path, _inline_into(each, buffer, inline, rounds)) for each in consumers]
     stage.commit(edit(stage.root.body, [*changes, (stage.site.path, None)]), release=[buffer])
     if state.enable_check:
         tests = [is_by(block) for block in (stage.block, *consumers)]
@@ -206,7 +223,8 @@ def reverse_compute_inline(sch: ScheduleCore, block: BlockRV | str) -> None:
     before = Stretch.between(stage.accesses, (producer.site, stage.site))
     iterators = solve_subscripts(stage, pattern.indices, {it.var for it in stage.block.iters})(target.indices)
     predicate = _merged_predicate(stage, producer, iterators, pattern, target)
-    body = _inline_into(substitute_stmt(sequence(stage.block.children), iterators), target.buffer, lambda _: value)
+    body = substitute_stmt(sequence(stage.block.children), iterators)
+    body = _inline_into(body, target.buffer, lambda _: value, _needs_rounding(value, target.buffer, [body]))
     merged = attrs.evolve(producer.block, init=None, body=body, predicate=predicate, reads=None, writes=None)
     stage.commit(
         edit(stage.root.body, [(producer.site.path, merged), (stage.site.path, None)]), release=[target.buffer]

@@ -31,11 +31,11 @@ from support.generators.random_borders import (
 TARGETS = ["llvm -mcpu=haswell", "llvm -mcpu=znver4"]
 
 
-def has_plain_block(x, target=TARGETS[0], doing="fadd"):
+def has_plain_block(x, target=TARGETS[0], doing="fadd|fmuladd"):
     """Whether some basic block loads vectors and does `doing`, with no mask, shuffle, select or check of lanes."""
     slow = re.compile(r"masked|insertelement|shufflevector|select <|select i1 \S+ ptr|(div|rem|cmp \w+) <")
     blocks = re.split(r"\n(?=\S+:\n)", generated(x, target).text)
-    return any("load <" in block and doing in block and not slow.search(block) for block in blocks)
+    return any("load <" in block and re.search(doing, block) and not slow.search(block) for block in blocks)
 
 
 def has_gathers(x, target=TARGETS[0]):
@@ -86,7 +86,7 @@ def test_a_mirror_that_leaves_a_short_row_is_still_an_error():
 def test_the_edges_of_a_narrow_row_are_vectors(width, schedule, target):
     sch = scheduled(stencil("clamp", 56, width, radius=3, rows=3, is_loop=True), schedule)
     assert not has_gathers(sch, target)
-    assert not re.search("fadd[a-z ]* float", generated(sch, target).text)
+    assert not re.search(r"fadd float|fmuladd\.f32", generated(sch, target).text)
 
 
 def test_an_index_that_is_data_is_still_gathered():
