@@ -104,6 +104,21 @@ class If(Stmt):
         return If(self.condition, *children)
 
 
+@attrs.frozen(eq=False, repr=False, getstate_setstate=False)
+class While(Stmt):
+    """Run `body` for as long as `condition` holds. The condition is evaluated before each iteration."""
+
+    condition: Expr
+    body: Stmt
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return (self.body,)
+
+    def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
+        return While(self.condition, children[0])
+
+
 class ForKind(enum.Enum):
     """How a loop's iterations run. Each value is the TVMScript spelling."""
 

@@ -19,7 +19,7 @@ from loopwright.ir.arith.index import as_data as as_data
 from loopwright.ir.arith.index import is_index_comparison as is_index_comparison
 from loopwright.ir.expr import TRUE, Binary, Buffer, Const, Expr, Load, Var
 from loopwright.ir.graph import fold
-from loopwright.ir.stmt import Block, BlockIter, For, If, Let, PrimFunc, Region, Stmt, Store
+from loopwright.ir.stmt import Block, BlockIter, For, If, Let, PrimFunc, Region, Stmt, Store, While
 
 ExprMap = Callable[[Expr], Expr]
 _Result = TypeVar("_Result")
@@ -93,7 +93,7 @@ def own_expressions(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.value, *stmt.indices)
         case Let():
             return (stmt.value,)
-        case If():
+        case If() | While():
             return (stmt.condition,)
         case For():
             return (stmt.start, stmt.extent)
@@ -199,6 +199,8 @@ def map_own_expressions(stmt: Stmt, on_data: ExprMap, on_index: ExprMap | None =
         case If():
             condition = on_data(stmt.condition)
             return stmt if condition is stmt.condition else If(condition, stmt.then, stmt.otherwise)
+        case While():
+            return stmt if (condition := on_data(stmt.condition)) is stmt.condition else While(condition, stmt.body)
         case For():
             start, extent = on_index(stmt.start), on_index(stmt.extent)
             return (

@@ -17,7 +17,7 @@ from loopwright.backends.lowering.nodes import Allocate, written_buffers
 from loopwright.ir.arith.index import Index, to_index
 from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import Buffer, Var
-from loopwright.ir.stmt import For, Seq, Stmt
+from loopwright.ir.stmt import For, Seq, Stmt, While
 from loopwright.ir.visit import map_children, walk
 
 #: By axis, the variable of the loop whose iteration is a thread's position there.
@@ -78,5 +78,10 @@ def _assign(stmt: Stmt, around: tuple[For, ...], common: dict[Var, set[Buffer]],
     if is_leaf:
         mapping.leaves.add(stmt)
         return
+    if isinstance(stmt, While):
+        raise BuildError(
+            f"in {mapping.nest.title}, the loop `while {stmt.condition}` holds work that threads share, but "
+            "each thread must run a while loop alone. Bind only the loops around it, or repeat the kernel from Python"
+        )
     for child in stmt.children:
         _assign(child, (*around, stmt) if isinstance(stmt, For) and is_bound(stmt) else around, common, mapping)

@@ -24,6 +24,8 @@ from loopwright.ir.dtypes import BITS, is_float
 _STORES_BETWEEN_FENCES = 64
 #: A pointer that moves with a loop and has this many accesses is kept as one register.
 _SHARING_ACCESSES = 3
+#: What the code around a region prints.
+_OF_REGIONS = frozenset({Op.COUNTER, Op.TASK_BOUND, Op.REPEAT})
 _ACCESSES = (Op.LOAD, Op.STORE, Op.STORE_STREAMING, Op.LOAD_STRIDED, Op.STORE_STRIDED, Op.PREFETCH)
 
 
@@ -57,14 +59,14 @@ class FunctionWriter:
             **DotWriter(self._values, frozenset()).handlers,
             **dict.fromkeys((Op.PARAMETER, Op.SIZE), self._argument),
             **dict.fromkeys((Op.STACK, Op.REGISTER), self._local),
-            Op.LOOP: self._loop,
+            Op.LOOP: lambda node: self._loop(node) if node.operands else self._repeated(node),
             Op.GUARD: self._guard,
         }
 
     def region(self, region: Region) -> None:
         handlers = self._handlers
         for node in self._listing.nodes[region]:
-            if node.op is not Op.COUNTER and node.op is not Op.TASK_BOUND:  # Their regions define them.
+            if node.op not in _OF_REGIONS:
                 handlers[node.op](node)
 
     def _start_block(self, label: str) -> None:
@@ -98,6 +100,14 @@ class FunctionWriter:
         following = self._define(node, f"add nuw nsw i64 {counter}, 1", ".next")
         again = self._define(node, f"icmp ne i64 {following}, {name(end)}", ".again")
         self._lines.append(f"  br i1 {again}, label %{label}, label %{label}.done")
+        self._start_block(f"{label}.done")
+
+    def _repeated(self, node: Node) -> None:
+        body, label = node.bodies[0], f"loop{node.number}"
+        self._lines.append(f"  br label %{label}")
+        self._start_block(label)
+        self.region(body)
+        self._lines.append(f"  br {typed(body.effects[-1].operands[0])}, label %{label}, label %{label}.done")
         self._start_block(f"{label}.done")
 
     def _guard(self, node: Node) -> None:

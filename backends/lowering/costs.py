@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Container
 
 from loopwright.backends.lowering.nodes import SCALAR_EDGE
-from loopwright.ir.analysis.costs import expression_cost
+from loopwright.ir.analysis.costs import WHILE_TRIPS, expression_cost
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.arith.ranges import Ranges
-from loopwright.ir.stmt import For, ForKind, Stmt, Store
+from loopwright.ir.stmt import For, ForKind, Stmt, Store, While
 from loopwright.ir.visit import own_expressions
 
 #: A nest of less work than this ends within tens of microseconds, however it is compiled.
@@ -30,6 +30,11 @@ def likely_extent(loop: For) -> int:
     return max(min(largest_extent(loop), most) if extent.terms else extent.constant, 1)
 
 
+def repeats(stmt: Stmt) -> int:
+    """How often a statement that is no `For` is taken to run its condition and its children."""
+    return WHILE_TRIPS if isinstance(stmt, While) else 1
+
+
 def own_cost(stmt: Stmt) -> int:
     """The cost of running `stmt` once, without its children."""
     cost: int | None = stmt.memo.get("lowering.cost")
@@ -43,7 +48,7 @@ def work(stmt: Stmt) -> int:
     total: int | None = stmt.memo.get("lowering.work")
     if total is None:
         inner = sum(map(work, stmt.children))
-        total = inner * likely_extent(stmt) if isinstance(stmt, For) else inner + own_cost(stmt)
+        total = inner * likely_extent(stmt) if isinstance(stmt, For) else (inner + own_cost(stmt)) * repeats(stmt)
         stmt.memo["lowering.work"] = total
     return total
 

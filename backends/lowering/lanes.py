@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import attrs
 
-from loopwright.backends.lowering.costs import largest_extent, likely_extent
+from loopwright.backends.lowering.costs import largest_extent, likely_extent, repeats
 from loopwright.backends.lowering.nodes import (
     CARRIES_REDUCTION,
     FIXED_EDGE,
@@ -27,7 +27,7 @@ from loopwright.ir.analysis.costs import operation_cost
 from loopwright.ir.arith.index import Digit, Index, of_atom, to_index
 from loopwright.ir.dtypes import size_in_bytes
 from loopwright.ir.expr import Binary, Buffer, Const, Expr, Load, Select, Var
-from loopwright.ir.stmt import For, ForKind, If, Let, Stmt, Store
+from loopwright.ir.stmt import For, ForKind, If, Let, Stmt, Store, While
 from loopwright.ir.visit import fold_expr, own_expressions, walk, walk_expr
 
 #: A vector spans at most this many registers, which is enough accumulators to hide an addition's latency.
@@ -107,6 +107,8 @@ class LaneView:
         return view
 
     def _scan(self, stmt: Stmt, trips: int, is_conditional: bool, loops: tuple[For, ...]) -> None:
+        if isinstance(stmt, While):
+            trips, is_conditional = trips * repeats(stmt), True
         if exprs := own_expressions(stmt):
             self._scan_values(exprs, trips, is_conditional, loops)
         match stmt:

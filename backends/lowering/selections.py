@@ -19,7 +19,7 @@ from loopwright.ir.arith.index import as_data, constant, of_atom, opaque, to_ind
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.expr import COMPARISONS, FALSE, LOGICAL, Binary, Buffer, Call, Cast, Const, Expr, Load, Select
-from loopwright.ir.stmt import For, If, Let, Seq, Stmt, Store, sequence
+from loopwright.ir.stmt import For, If, Let, Seq, Stmt, Store, While, sequence
 from loopwright.ir.transform.map_accesses import map_loads
 from loopwright.ir.visit import conjunction, conjuncts, fold_expr, loads_in, own_expressions, rebuild, walk, walk_expr
 
@@ -83,7 +83,7 @@ def _find_update(stmt: Stmt, carried: list[Buffer]) -> tuple[Stmt, Callable[[Stm
         stmt = stmt if reads(first) else If(first, If(conjunction(others), stmt.then))
     children = stmt.children
     using = [at for at, child in enumerate(children) if any(map(touches, walk(child)))]
-    if touches(stmt) or (len(using) > 1 and not isinstance(stmt, Seq)):
+    if touches(stmt) or isinstance(stmt, While) or (len(using) > 1 and not isinstance(stmt, Seq)):
         return stmt, lambda new: new
     before, after = children[: using[0]], children[using[-1] + 1 :]
     if len(using) > 1:

@@ -32,7 +32,7 @@ from loopwright.backends.microops.values import Graph, find_truth
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.dtypes import integer_limits
 from loopwright.ir.expr import Buffer, Expr, Var
-from loopwright.ir.stmt import For, ForKind, If, Let, Seq, Stmt, Store
+from loopwright.ir.stmt import For, ForKind, If, Let, Seq, Stmt, Store, While
 from loopwright.ir.visit import free_variables, size_variables, walk
 
 #: The fewest lanes that are worth a loop of their own before the scalars of a tail.
@@ -126,6 +126,8 @@ class GraphBuilder:
                 self._sequence(stmt)
             case If():
                 self._branch(stmt)
+            case While():
+                self._while(stmt)
             case Allocate():
                 self.accesses.allocations[stmt.buffer] = self.temporaries.allocate(
                     stmt.buffer, expressions.active.lanes
@@ -173,6 +175,37 @@ class GraphBuilder:
             )
         self.expressions.active = outer
 
+    def _while(self, loop: While) -> None:
+        if self.expressions.active.lanes > 1:
+            self._while_any_lane(loop)
+            return
+
+        def iteration() -> Node:
+            self.statement(loop.body)
+            return self.expressions.evaluate(loop.condition)
+
+        first = self.expressions.evaluate(loop.condition)
+        self.memory.guard(first, lambda: self.memory.repeat(self._written(loop), iteration))
+
+    def _while_any_lane(self, loop: While) -> None:
+        """A register holds the mask of the lanes whose loops have not ended."""
+        graph, memory, expressions = self.graph, self.memory, self.expressions
+        outer = expressions.active
+        running = memory.register("bool", outer.lanes)
+
+        def go_on() -> Node:
+            condition = graph.splat(expressions.evaluate(loop.condition), outer.lanes)
+            memory.store(running.pointer, running, mask := graph.both(expressions.active.mask or graph.true, condition))
+            return graph.any(mask)
+
+        def iteration() -> Node:
+            expressions.active = Activity(outer.lanes, mask=memory.load(running.pointer, "bool", running))
+            self.statement(loop.body)
+            return go_on()
+
+        memory.guard(go_on(), lambda: memory.repeat([*self._written(loop), running.pointer], iteration))
+        expressions.active = outer
+
     def _loop(self, loop: For) -> None:
         start, count = self.indices.evaluate(to_index(loop.start)), self.indices.evaluate(to_index(loop.extent))
         run = self._parallel if loop.kind is ForKind.PARALLEL else self._iterate
@@ -195,7 +228,7 @@ class GraphBuilder:
                     self._iteration(loop, start.plus(Linear.of(counter.within(0, end.high - 1))))
             self.fence()
 
-    def _written(self, loop: For) -> list[Storage]:
+    def _written(self, loop: For | While) -> list[Storage]:
         return [
             *written_buffers(loop),
             *(storage for partial in self.partials.values() for storage in partial.storages),

@@ -72,7 +72,8 @@ class Op(enum.IntEnum):
     FAIL = enum.auto()  # condition; error code
     NOTHING = enum.auto()  # A removed effect, which still keeps its neighbours in order.
 
-    LOOP = enum.auto()  # begin, end. It counts in steps of 1, and runs at least once.
+    LOOP = enum.auto()  # begin, end. It counts in steps of 1, and runs at least once. With no operands, see REPEAT.
+    REPEAT = enum.auto()  # condition. The last effect of a loop that has no bounds: whether it runs again.
     GUARD = enum.auto()  # condition. Its bodies are for true and, if there is one, for false.
     PARALLEL = enum.auto()  # extent. Its body is a task.
 

@@ -14,7 +14,7 @@ from loopwright.ir.arith.atoms import to_do_first
 from loopwright.ir.arith.index import Atom, Index, Opaque, Product
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import Binary, Buffer, Call, Cast, Const, Expr, Load, Select, Var
-from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, Store
+from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, Store, While
 from loopwright.ir.visit import fold_expr, walk
 
 
@@ -92,6 +92,8 @@ class DigestWriter:
                 self.add("let", self.expressions((stmt.var, stmt.value)))
             case If():
                 self.add("if", self.expressions((stmt.condition,)), len(stmt.children))
+            case While():
+                self.add("while", self.expressions((stmt.condition,)))
             case Seq():
                 self.add("seq", len(stmt.children))
             case _:

@@ -13,7 +13,7 @@ from loopwright.backends.lowering.placement import PLAIN, Placement, find_placem
 from loopwright.backends.nests.digest import Digest, digest_of
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import Buffer, Var
-from loopwright.ir.stmt import Block, For, PrimFunc, Stmt, Store, sequence, statements
+from loopwright.ir.stmt import Block, For, PrimFunc, Stmt, Store, While, sequence, statements
 from loopwright.ir.visit import free_variables, loads_in, size_variables, walk, walk_expr
 
 
@@ -80,7 +80,7 @@ def _group(tops: Sequence[Stmt]) -> list[Stmt]:
     waiting: list[Stmt] = []
     for top in tops:
         waiting.append(top)
-        if any(isinstance(stmt, For) for stmt in walk(top)):
+        if any(isinstance(stmt, For | While) for stmt in walk(top)):
             groups.append(waiting)
             waiting = []
     if groups:

@@ -109,7 +109,7 @@ BY_LANE = frozenset({"strided load", "gather", "strided store", "scatter", "inte
 MASKED = frozenset({"masked load", "masked store", "slow masked store", "predicated load"})
 _PLAIN_KINDS = {
     **dict.fromkeys((Op.CONSTANT, Op.PARAMETER, Op.SIZE, Op.STACK, Op.REGISTER, Op.COUNTER), "free"),
-    **dict.fromkeys((Op.TASK_BOUND, Op.REINTERPRET, Op.NOTHING), "free"),
+    **dict.fromkeys((Op.TASK_BOUND, Op.REINTERPRET, Op.NOTHING, Op.REPEAT), "free"),
     **dict.fromkeys((Op.LOOP, Op.GUARD, Op.FAIL), "scalar"),
     **dict.fromkeys((Op.HEAP, Op.PARALLEL, Op.FENCE), "call"),
     **dict.fromkeys((Op.SHUFFLE, Op.EXTRACT, Op.ANY), "shuffle"),

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from loopwright.backends.microops.nodes import Node, Op, Region
+from loopwright.ir.analysis.costs import WHILE_TRIPS
 from loopwright.ir.dtypes import is_float
 
 _SAMPLES = 256
@@ -111,6 +112,9 @@ class Runs:
         return 0.5
 
     def _span(self, node: Node) -> tuple[Samples, Samples]:
+        if not node.operands:
+            self.unpredictable.add(node)
+            return 0, WHILE_TRIPS
         last = node.operands[-1]
         begin, end = self._evaluate(node.operands[0]) if node.op is Op.LOOP else 0, self._evaluate(last)
         if begin is None or end is None:

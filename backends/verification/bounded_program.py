@@ -14,7 +14,7 @@ from loopwright.backends.verification.estimates import NO_ERROR, WIDE, Estimate,
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import TRUE, Buffer, Const, Expr, Load, Var
 from loopwright.ir.operators import binary
-from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, Let, PrimFunc, Seq, Stmt, Store, sequence
+from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, Let, PrimFunc, Seq, Stmt, Store, While, sequence
 from loopwright.ir.transform.flatten_lets import Step, flatten_lets, join_steps
 from loopwright.ir.visit import loads_in, own_expressions, size_variables, walk, walk_expr
 
@@ -93,6 +93,10 @@ class _Rewriter:
             case If():
                 test = estimator.settled(stmt.condition)
                 return self._steered([test], If(test.value, *map(self.statement, stmt.children)))
+            case While():
+                test = estimator.settled(stmt.condition)
+                body = sequence([self.statement(stmt.body), self._steered([test], Seq(()))])
+                return self._steered([test], While(test.value, body))
             case For():
                 start, extent = estimator.settled(stmt.start), estimator.settled(stmt.extent)
                 loop = For(stmt.var, extent.value, self.statement(stmt.body), ForKind.SERIAL, start.value)

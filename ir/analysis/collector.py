@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import attrs
 
 from loopwright.ir.analysis.iterations.init_site import find_init_site
-from loopwright.ir.analysis.iterations.sites import BlockSite, Guard, Loop, Site
+from loopwright.ir.analysis.iterations.sites import BlockSite, Guard, Loop, Site, as_counted
 from loopwright.ir.analysis.iterations.versions import is_version
 from loopwright.ir.arith.conditions import negate
 from loopwright.ir.arith.index import Index, Substitution, constant, opaque, to_index
 from loopwright.ir.expr import LOGICAL, Binary, Buffer, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.lazy import cached_property
 from loopwright.ir.outline.contents import Mark, Role, marks_of, table_of, token_of
-from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, Store
+from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, Store, While
 from loopwright.ir.visit import may_load, substitute
 
 _Values = dict[Var, Expr]
@@ -186,6 +186,9 @@ class _Walk:
                 self._visit(stmt.then, site.assuming(condition), values)
                 if (stmt := stmt.otherwise) is not None:
                     site = site.assuming(negate(condition))
+            elif isinstance(stmt, While):
+                site = self._enter_while(stmt, site, values)
+                stmt = stmt.body
             elif isinstance(stmt, Let):
                 self._read(stmt, (stmt.value,), site, values)
                 values = {**values, stmt.var: _let_value(stmt, site, values)}
@@ -225,6 +228,14 @@ class _Walk:
         loops = (*site.loops, Loop(loop, loop.var, start, extent))
         self.sites[loop] = inside = Site(site.entry, loops, site.constraints, guards, path, site.pinned)
         return inside, values
+
+    def _enter_while(self, loop: While, site: Site, values: _Values) -> Site:
+        """The condition counts as the start of each iteration."""
+        counted = as_counted(loop)
+        loops = (*site.loops, Loop(counted, counted.var, constant(0), to_index(counted.extent)))
+        inside = attrs.evolve(site, loops=loops, guards=(*site.guards, Guard(None)), path=(*site.path, counted))
+        self._read(loop, (loop.condition,), inside, values)
+        return inside
 
     def _enter_block(self, block: Block, site: Site, values: _Values) -> tuple[Site, _Values]:
         _, in_init, version = self._around

@@ -8,6 +8,8 @@ from loopwright.ir.expr import MATH_FUNCTIONS, Binary, Call, Cast, Const, Expr, 
 
 MATH_COST = 20
 DIVISION_COST = 4
+#: The iterations that a `while` loop is taken to have.
+WHILE_TRIPS = 16
 
 #: The math functions that are one instruction.
 _NATIVE_MATH = {"sqrt": DIVISION_COST, "floor": 1, "ceil": 1, "trunc": 1, "round": 1}

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 import attrs
 
+from loopwright.ir.analysis.costs import WHILE_TRIPS
 from loopwright.ir.arith.size_equations import find_value
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import ARITHMETIC, MATH_FUNCTIONS, Binary, Call, Expr, Load, Var
-from loopwright.ir.stmt import Block, For, IterKind, Let, PrimFunc, Stmt, Store
+from loopwright.ir.stmt import Block, For, IterKind, Let, PrimFunc, Stmt, Store, While
 from loopwright.ir.visit import free_variables
 
 #: Stands for an extent that is read from data, unless the caller knows better.
@@ -57,6 +58,8 @@ def _count(
         return
     if isinstance(stmt, For):
         loops = {**loops, stmt.var: span(stmt.var, stmt.start, stmt.extent)}
+    elif isinstance(stmt, While):
+        entries *= WHILE_TRIPS
     elif isinstance(stmt, Store | Let):
         times = entries * math.prod(loops.values())
         work.stores += times * isinstance(stmt, Store)

@@ -14,7 +14,7 @@ from loopwright.ir.expr import TRUE, ZERO, Binary, Buffer, Call, Expr, Var, find
 from loopwright.ir.interpreter.arguments import bind_arguments, entry_function
 from loopwright.ir.interpreter.expressions import Closure, ExpressionCompiler, Frame
 from loopwright.ir.limits import MAX_INTERPRETED_ELEMENTS
-from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, Store, sequence
+from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, Store, While, sequence
 from loopwright.ir.visit import conjunction, conjuncts, free_variables, substitute, walk
 
 
@@ -55,6 +55,8 @@ class _StatementCompiler(ExpressionCompiler):
                 test, then = self.data(stmt.condition), self.statement(stmt.then)
                 otherwise = self.statement(stmt.otherwise or Seq(()))
                 return lambda frame: then(frame) if test(frame) else otherwise(frame)
+            case While():
+                return _repeated(self.data(stmt.condition), self.statement(stmt.body))
             case For():
                 return self._loop(stmt)
             case Block():
@@ -139,6 +141,14 @@ def _in_order(steps: list[Closure]) -> Closure:
     return run
 
 
+def _repeated(test: Closure, body: Closure) -> Closure:
+    def run(frame: Frame) -> None:
+        while test(frame):
+            body(frame)
+
+    return run
+
+
 def _inits_of_empty_reductions(path: list[Stmt], stmt: Stmt) -> Iterator[Stmt]:
     """What runs in place of the empty loop `path[0]`, for the blocks in `stmt`, which `path` leads to."""
     match stmt:
@@ -150,6 +160,8 @@ def _inits_of_empty_reductions(path: list[Stmt], stmt: Stmt) -> Iterator[Stmt]:
             if stmt.otherwise is not None:
                 negated = If(Call("not", (stmt.condition,), "bool"), stmt.otherwise)
                 yield from _inits_of_empty_reductions([*path, negated], stmt.otherwise)
+        case While():  # It is never entered.
+            pass
         case _:
             for child in stmt.children:
                 yield from _inits_of_empty_reductions(path if isinstance(stmt, Seq) else [*path, stmt], child)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from loopwright.ir import operators
-from loopwright.ir.dtypes import BITS
+from loopwright.ir.dtypes import BITS, is_float, is_integer
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import ONE, ZERO, Buffer, Const, Expr, Var
 from loopwright.ir.limits import MAX_WRITTEN_CHAIN, MAX_WRITTEN_DEPTH
@@ -20,6 +20,7 @@ from loopwright.ir.text import intrinsics
 from loopwright.ir.text.intrinsics import INTRINSICS, apply_operator, describe, operand
 from loopwright.ir.text.source import Source, dotted_name
 from loopwright.ir.text.spans import as_bound, extent_between
+from loopwright.ir.text.unsupported import explain_unsupported
 
 #: An expression, a buffer, a number, a string, None, or a tuple or dict of those.
 Value = Any
@@ -75,7 +76,7 @@ class ExpressionParser:
                 raise ParseError(f"expressions may nest at most {MAX_WRITTEN_DEPTH} deep; name a part of this one")
             method = _EVALUATORS.get(type(node))
             if method is None:
-                raise ParseError(f"this kind of expression ({type(node).__name__}) is not supported")
+                raise ParseError(explain_unsupported(node))
             value = method(self, node)
             return value if convert is None else convert(value)
         except ParseError as error:
@@ -153,7 +154,7 @@ class ExpressionParser:
             return intrinsics.check_number(node.value)
         if node.value is None or isinstance(node.value, float | str):
             return node.value
-        raise ParseError(f"a constant of type {type(node.value).__name__} is not supported")
+        raise ParseError(f"{ast.unparse(node)[:40]} is not supported as a constant; write a real number or a string")
 
     def _name(self, node: ast.Name) -> Value:
         return self.look_up(node.id)
@@ -177,7 +178,7 @@ class ExpressionParser:
     def _dict(self, node: ast.Dict) -> Value:
         keys = [key for key in node.keys if key is not None]
         if len(keys) != len(node.keys):
-            raise ParseError("** is not supported in a dict")
+            raise ParseError("** is not supported in a dict; write out each key")
         return {self.evaluate(key, as_text): self.evaluate(value) for key, value in zip(keys, node.values, strict=True)}
 
     def _subscript(self, node: ast.Subscript) -> Value:
@@ -199,7 +200,9 @@ class ExpressionParser:
         for link in reversed(chain):
             try:
                 if type(link.op) not in _OPERATORS:
-                    raise ParseError("the operator @ is not supported")
+                    raise ParseError(
+                        "the operator @ is not supported; write the product as loops that add A[i, k] * B[k, j]"
+                    )
                 value = apply_operator(_OPERATORS[type(link.op)], value, self.evaluate(link.right, operand))
             except ParseError as error:
                 raise self.source.locate(error, link) from None
@@ -219,7 +222,7 @@ class ExpressionParser:
 
     def _comparison(self, node: ast.Compare) -> Value:
         if any(type(op) not in _OPERATORS for op in node.ops):
-            raise ParseError("`is` and `in` are not supported")
+            raise ParseError("`is` and `in` are not supported; compare with == or !=, and join the tests with `or`")
         values = self.elements([node.left, *node.comparators], operand)
         tests = map(apply_operator, (_OPERATORS[type(op)] for op in node.ops), values, values[1:])
         return functools.reduce(functools.partial(binary, "and"), tests)
@@ -254,7 +257,10 @@ class ExpressionParser:
             )
         value = self.evaluate(self.arguments(node, ("x",))["x"])
         if name == "len":
-            return len(as_tuple(value))
+            return value.shape[0] if isinstance(value, Buffer) and value.shape else len(as_tuple(value))
+        if name in ("float", "int") and isinstance(value, Expr):
+            is_kept = is_float(value.dtype) if name == "float" else is_integer(value.dtype)
+            return value if is_kept else operators.cast(f"{name}64", value)
         if name == "abs":
             return call("abs", value) if isinstance(operand(value), Expr) else abs(value)
         if name in ("float", "int") and isinstance(value, int | float | str):

@@ -15,7 +15,7 @@ from loopwright.ir.stmt import Block, IRModule, PrimFunc
 from loopwright.ir.text.declarations import as_annotations, find_size_type, read_buffer
 from loopwright.ir.text.expression_parser import ExpressionParser, Surroundings, Value, is_nameable
 from loopwright.ir.text.source import TOO_DEEP, Source, dotted_name
-from loopwright.ir.text.statement_parser import StatementParser
+from loopwright.ir.text.statement_parser import read_body
 from loopwright.ir.transform.flatten_lets import flatten_lets
 from loopwright.ir.visit import free_variables
 
@@ -123,7 +123,7 @@ def read_function(source: Source, node: ast.FunctionDef, surroundings: Surroundi
     signature = _Signature(parser, source.buffer_names(node))
     try:
         body = signature.read(node)
-        root = flatten_lets(StatementParser(parser, signature.names).block("root", body, is_root=True))
+        root = flatten_lets(read_body(parser, signature.names, body))
     except ParseError as error:
         raise source.locate(error, node) from None
     except RecursionError:  # Statements and an expression that are both near their limits can fill the stack.

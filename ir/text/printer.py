@@ -27,6 +27,7 @@ from loopwright.ir.stmt import (
     Seq,
     Stmt,
     Store,
+    While,
     statements,
 )
 from loopwright.ir.text.expression_printer import Names, format_data, format_expr, format_tree, identifier
@@ -199,6 +200,9 @@ class _Printer:
                 if stmt.otherwise is not None:
                     with self._under("else:"):
                         self.suite(stmt.otherwise)
+            case While():
+                with self._under(f"while {self._expr(stmt.condition)}:"):
+                    self.suite(stmt.body)
             case For():
                 with self.names.scope():
                     self._loop(stmt)

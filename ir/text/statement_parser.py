@@ -1,77 +1,84 @@
-"""Reads the statements of a function's body: stores, names, conditions, loops and blocks."""
+"""Reads the statements of a function's body: conditions, loops and blocks, around its assignments."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Sequence
 
 import attrs
 
 from loopwright.ir import operators
-from loopwright.ir.errors import ParseError
-from loopwright.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Var, find_constant, is_index_type
-from loopwright.ir.limits import MAX_STATEMENT_DEPTH
-from loopwright.ir.operators import cast, check_dtype, unify
-from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, IterKind, Region, Stmt, Store
-from loopwright.ir.text.declarations import as_annotations, read_buffer
+from loopwright.ir.errors import LimitError, ParseError
+from loopwright.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Var
+from loopwright.ir.operators import binary, cast
+from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, IterKind, Let, Stmt, Store, While, sequence
+from loopwright.ir.text.assignment_parser import NO_TARGET, AssignmentParser, OpenBlock, is_declaration
+from loopwright.ir.text.declarations import as_annotations
 from loopwright.ir.text.expression_parser import (
     ExpressionParser,
-    Value,
     as_condition,
     as_index,
     as_text,
     as_tuple,
-    is_nameable,
 )
 from loopwright.ir.text.intrinsics import operand
-from loopwright.ir.text.spans import as_bound, extent_between
-from loopwright.ir.transform.flatten_lets import NESTING_LIMIT, Step, join_steps
-from loopwright.ir.visit import free_variables, walk_expr
+from loopwright.ir.text.jumps import Jump, remove_jumps
+from loopwright.ir.text.loop_headers import LoopHeader, as_domain, read_loop_headers
+from loopwright.ir.text.scalar_flow import find_scalars, has_break
+from loopwright.ir.text.scalars import Scalars
+from loopwright.ir.text.spans import stop_after
+from loopwright.ir.text.unsupported import explain_unsupported
+from loopwright.ir.transform.flatten_lets import Step, join_steps
+from loopwright.ir.visit import conjunction, free_variables, walk_expr
 
-_LOOP_KINDS = {kind.value: kind for kind in ForKind}
 _AXIS_KINDS = {f"axis.{kind.value}": kind for kind in IterKind} | {
     "axis.S": IterKind.SPATIAL,
     "axis.R": IterKind.REDUCE,
 }
 _REMAP_KINDS = {"S": IterKind.SPATIAL, "R": IterKind.REDUCE}
-_ALLOCATIONS = ("alloc_buffer", "sblock_alloc_buffer")
 _BLOCK_CLAUSES = ("where", "reads", "writes", "block_attr", "sblock_attr")
-_UNDEFINED = object()
 
 
-@attrs.define
-class _OpenBlock:
-    """What is known of a block while its statements are read."""
+def read_body(expressions: ExpressionParser, names: dict[str, str], nodes: Sequence[ast.stmt]) -> Block:
+    """The root block of a function whose signature has been read. `names` are as for `AssignmentParser`."""
+    given = dict(expressions.scope)
+    flow = find_scalars(nodes, given, functools.partial(is_declaration, expressions))
+    scalars = Scalars(flow, (value.dtype for value in given.values() if isinstance(value, Buffer | Var)))
+    while True:
+        parser = StatementParser(expressions, names, scalars)
+        root = parser.root(nodes)
+        if not scalars.has_widened:
+            break
+        scalars.restart()
+        expressions.scope = dict(given)
+    if parser.errors:
+        raise parser.errors[0]
+    return root
 
-    iters: list[BlockIter] = attrs.Factory(list)
-    bindings: list[Expr] = attrs.Factory(list)
-    predicate: Expr = TRUE
-    init: Stmt | None = None
-    allocations: list[Buffer] = attrs.Factory(list)
-    regions: dict[str, list[Region]] = attrs.Factory(dict)
-    annotations: dict[str, Any] = attrs.Factory(dict)
-    #: The variables that were defined inside it, which its header and its allocations cannot use.
-    inner: set[Var] = attrs.Factory(set)
 
+class StatementParser(AssignmentParser):
+    def __init__(self, expressions: ExpressionParser, names: dict[str, str], scalars: Scalars) -> None:
+        super().__init__(expressions, names, scalars)
+        #: With scalars, an error may come from a type that a later statement widens, so reading goes on.
+        self.errors: list[ParseError] = []
+        self._domains: dict[Expr, tuple[Expr, Expr]] = {}
 
-class StatementParser:
-    """`names` gives the real names of buffers whose identifiers differ from them."""
-
-    def __init__(self, expressions: ExpressionParser, names: dict[str, str]) -> None:
-        self._expressions = expressions
-        self._evaluate = expressions.evaluate
-        self._names = names
-        self._domains: dict[Var, tuple[Expr, Expr]] = {}
-        self._block = _OpenBlock()
-        self._depth = 0
-        #: The names that the innermost scope has defined, with what each meant before.
-        self._shadowed: dict[str, Value] = {}
+    def root(self, nodes: Sequence[ast.stmt]) -> Block:
+        """The block of a whole function."""
+        given, scope = self._scalars.starting_at(None), self._expressions.scope
+        first = [self._scalars.assign(x, scope[x.name]) for x in given if not isinstance(scope[x.name], Buffer)]
+        if nodes and isinstance(last := nodes[-1], ast.Return) and getattr(last.value, "value", last.value) is None:
+            nodes = nodes[:-1]
+        root = self.block("root", nodes, is_root=True)
+        if not first and not self._lasting:
+            return root
+        allocations = (*root.allocations, *(store.buffer for store in first), *self._lasting)
+        return attrs.evolve(root, body=sequence([*first, root.body]), allocations=allocations)
 
     def block(self, name: str, nodes: Sequence[ast.stmt], is_root: bool = False) -> Block:
         """The block whose header and body are `nodes`."""
-        outer, self._block = self._block, _OpenBlock()
+        outer, self._block = self._block, OpenBlock()
         block = self._block
         body = self._suite(nodes, is_block=not is_root)
         self._block = outer
@@ -81,70 +88,52 @@ class StatementParser:
             name, iters, bindings, body, block.predicate, block.init, allocations, reads, writes, block.annotations
         )
 
-    @contextlib.contextmanager
-    def _nested(self) -> Iterator[None]:
-        outer, depth, self._shadowed = self._shadowed, self._depth, {}
-        yield
-        for name, value in self._shadowed.items():
-            if value is _UNDEFINED:
-                del self._expressions.scope[name]
-            else:
-                self._expressions.scope[name] = value
-        self._shadowed, self._depth = outer, depth
-
-    def _bind(self, name: str, value: Value) -> None:
-        self._shadowed.setdefault(name, self._expressions.scope.get(name, _UNDEFINED))
-        self._expressions.scope[name] = value
-
-    def _descend(self) -> None:
-        self._depth += 1
-        if self._depth > MAX_STATEMENT_DEPTH:
-            raise ParseError(NESTING_LIMIT)
-
-    def _define(self, name: str, dtype: str, is_inner: bool = True) -> Var:
-        self._bind(name, var := Var(name, dtype))
-        assert self._expressions.defined is not None
-        self._expressions.defined.add(var)
-        if is_inner:
-            self._block.inner.add(var)
-        return var
-
     def _suite(self, nodes: Sequence[ast.stmt], is_block: bool = False) -> Stmt:
         """An indented run of statements. A named value's scope is the rest of it."""
         parts: list[Step] = []
         with self._nested():
             for node in nodes:
                 try:
-                    if is_block and self._block_clause(node):
-                        continue
-                    if (part := self._statement(node)) is not None:
-                        parts.append(part)
+                    for scalar in self._scalars.flow.reads.get(node, ()):
+                        self._bind(scalar.name, self._scalars.cell(scalar))
+                    steps = [] if is_block and self._block_clause(node) else self._statement(node)
+                    parts += (*self._allocate_scalars(node), *steps)
                 except ParseError as error:
-                    raise self._expressions.source.locate(error, node) from None
+                    if not self._scalars.flow.scalars or isinstance(error, LimitError):
+                        raise self._expressions.source.locate(error, node) from None
+                    self.errors.append(self._expressions.source.locate(error, node))
         return join_steps(parts)
 
-    def _statement(self, node: ast.stmt) -> Step | None:
+    def _statement(self, node: ast.stmt) -> Sequence[Step]:
         match node:
             case ast.Assign(targets=[ast.Subscript() as target]):
-                return self._store(target, node.value)
+                return [self._store(target, node.value)]
             case ast.AugAssign(target=ast.Subscript() as target):
-                return self._store(target, ast.copy_location(ast.BinOp(target, node.op, node.value), node))
+                return [self._store(target, ast.copy_location(ast.BinOp(target, node.op, node.value), node))]
             case ast.For():
-                return self._loop(node)
+                return [self._loop(node)]
             case ast.With():
-                return self._with(node)
+                return [self._with(node)]
             case ast.If():
-                return self._if(node)
-            case ast.Assign(targets=[ast.Name(id=name)]):
-                return self._assign(name, None, node.value)
-            case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
-                return self._assign(name, node.annotation, value)
+                return [self._if(node)]
+            case ast.While():
+                return [self._while(node)]
+            case ast.Break() | ast.Continue():
+                return [self._jump(isinstance(node, ast.Break))]
+            case ast.Assign(targets=[ast.Name() as target]):
+                return self._assign(target, None, node.value)
+            case ast.AugAssign(target=ast.Name() as target):
+                return self._assign(target, None, ast.copy_location(ast.BinOp(target, node.op, node.value), node))
+            case ast.AnnAssign(target=ast.Name() as target):
+                return self._assign(target, node.annotation, node.value)
+            case ast.Assign() if not (self._expressions.callee(node.value) or "").startswith("axis."):
+                return self._assign_several(node.targets, node.value)
             case ast.Pass() | ast.Expr(value=ast.Constant()):
-                return None
+                return []
             case ast.Expr(value=ast.Call(args=[ast.Constant()]) as call) if (
                 self._expressions.callee(call) == "evaluate"
             ):
-                return None
+                return []
         raise ParseError(self._why_unsupported(node))
 
     def _why_unsupported(self, node: ast.stmt) -> str:
@@ -153,98 +142,107 @@ class StatementParser:
             return f"T.{name} must stand directly in a `with T.sblock(...)`"
         if name is not None:
             return f"T.{name} is not supported as a statement here"
-        if isinstance(node, ast.AugAssign):
-            return "a named value cannot change; accumulate in a buffer"
-        return f"this kind of statement ({type(node).__name__}) is not supported"
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Subscript):
+            return "an element has the type of its buffer; remove the annotation"
+        return NO_TARGET if isinstance(node, ast.AugAssign | ast.AnnAssign) else explain_unsupported(node)
 
-    def _store(self, target: ast.Subscript, value: ast.expr) -> Stmt:
-        place = self._evaluate(target)
-        if not isinstance(place, Load):
-            raise ParseError("only an element of a buffer can be written")
-        return Store(place.buffer, place.indices, self._converted(value, place.dtype))
-
-    def _converted(self, node: ast.expr, dtype: str) -> Expr:
-        value: Expr = self._evaluate(node, lambda value: cast(dtype, operand(value)))
-        return value
-
-    def _assign(self, name: str, annotation: ast.expr | None, node: ast.expr) -> tuple[Var, Expr] | None:
-        callee = self._expressions.callee(node)
-        if isinstance(node, ast.Call) and callee in _ALLOCATIONS:
-            self._bind(name, buffer := read_buffer(self._expressions, self._names.get(name, name), node))
-            self._check_outer(buffer.shape_and_strides, f"the shape of {name}")
-            self._block.allocations.append(buffer)
-            return None
-        if callee == "match_buffer":
-            raise ParseError("T.match_buffer is supported only for a T.handle parameter, at the top of the function")
-        if (callee or "").startswith("axis."):
-            raise ParseError(f"T.{callee} must stand directly in a `with T.sblock(...)`")
-        if name in self._expressions.scope and self._shadowed.get(name) is not _UNDEFINED:
-            raise ParseError(f"{name} is defined further out, and a named value cannot change; accumulate in a buffer")
-        if isinstance(node, ast.Call) and callee == "meta_var" and annotation is None:
-            self._bind(name, self._evaluate(self._expressions.arguments(node, ("value",))["value"], operand))
-            return None
-        if isinstance(annotation, ast.Subscript) and self._expressions.dialect_name(annotation.value) == "let":
-            annotation = annotation.slice
-        if annotation is not None and self._expressions.dialect_name(annotation) != "let":
-            value = self._converted(node, self._evaluate(annotation, check_dtype))
-        elif is_nameable(value := self._evaluate(node)):
-            self._bind(name, value)
-            return None
-        value = operators.as_expr(operand(value))
-        return self._define(name, value.dtype), value
+    def _test(self, node: ast.expr) -> Expr:
+        """The condition of an `if` or a `while`, in which a number is true unless it is 0."""
+        if isinstance(node, ast.BoolOp):
+            op = "and" if isinstance(node.op, ast.And) else "or"
+            return functools.reduce(functools.partial(binary, op), map(self._test, node.values))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not) and not isinstance(node.operand, ast.UnaryOp):
+            return operators.call("not", self._test(node.operand))
+        value = operators.as_expr(self._evaluate(node, operand))
+        return value if value.dtype == "bool" else binary("!=", value, 0)
 
     def _if(self, node: ast.If) -> Stmt:
         with self._nested():
             self._descend()
-            test = self._evaluate(node.test, as_condition)
+            test = self._test(node.test)
             return If(test, self._suite(node.body), self._suite(node.orelse) if node.orelse else None)
 
-    def _loop(self, node: ast.For) -> Stmt:
-        call, names = node.iter, _target_names(node.target)
-        is_range = isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id == "range"
-        kind = "serial" if is_range else self._expressions.callee(call) or ""
-        if not isinstance(call, ast.Call) or (kind != "grid" and kind not in _LOOP_KINDS):
-            cause = f"a loop runs over range, T.grid, {', '.join(f'T.{name}' for name in _LOOP_KINDS)}"
-            raise self._expressions.source.error(cause, call)
-        if node.orelse:
-            raise ParseError("a loop cannot have an else")
-        if kind == "grid" and not call.keywords:
-            extents = map(as_bound, self._expressions.elements(call.args, as_index))
-            headers: list[tuple[str, dict[str, Any]]] = [(extent.dtype, {"extent": extent}) for extent in extents]
-        elif kind == "grid":
-            raise ParseError("T.grid takes only extents")
-        else:
-            headers = [self._loop_header(call, _LOOP_KINDS[kind])]
-        if len(names) != len(headers):
-            raise ParseError(f"there are {len(names)} loop variables for {len(headers)} loops")
-        with self._nested():
-            variables = []
-            for name, (dtype, fields) in zip(names, headers, strict=True):
-                self._descend()
-                variables.append(self._define(name, dtype))
-                self._domains[variables[-1]] = (fields.get("start", ZERO), fields["extent"])
-            body = self._suite(node.body)
-        for var, (_, fields) in zip(reversed(variables), reversed(headers), strict=True):
-            body = For(var, body=body, **fields)
-        return body
+    def _jump(self, is_break: bool) -> Stmt:
+        word = "break" if is_break else "continue"
+        if not self._block.open_loops:
+            raise ParseError(f"`{word}` must stand in a loop, and cannot leave a block; put the block under an `if`")
+        self._block.jumps += 1
+        return Jump(is_break)
 
-    def _loop_header(self, call: ast.Call, kind: ForKind) -> tuple[str, dict[str, Any]]:
-        """The type of a loop's variable, and the loop's other fields."""
-        is_bound = kind is ForKind.THREAD_BINDING
-        options = ("stop", *(("thread",) if is_bound else ()), "step", "annotations", "dtype")
-        values = {
-            key: self._evaluate(node) for key, node in self._expressions.arguments(call, ("start",), options).items()
-        }
-        if is_bound and "thread" not in values:
-            if not isinstance(values.get("stop"), str):
-                raise ParseError('T.thread_binding needs a thread axis, as in thread="threadIdx.x"')
-            values["thread"] = values.pop("stop")
-        if values.get("step") not in (None, 1):
-            raise ParseError("a loop's step must be 1; scale the index instead")
-        limits = values["start"] if values.get("stop") is None else (values["start"], values["stop"])
-        start, extent, dtype = _as_domain(limits, values.get("dtype"))
-        fields = {"start": start, "extent": extent, "annotations": as_annotations(values.get("annotations"))}
-        return dtype, {**fields, "kind": kind, "thread": as_text(values["thread"]) if is_bound else None}
+    def _new_cell(self, name: str, dtype: str = "bool") -> Load:
+        self._block.allocations.append((cell := self._scalars.new_cell(name, dtype)).buffer)
+        return cell
+
+    def _loop_body(self, nodes: Sequence[ast.stmt], broken: Load | None) -> Stmt:
+        block, before = self._block, self._block.jumps
+        block.open_loops += 1
+        body = self._suite(nodes)
+        block.open_loops -= 1
+        return remove_jumps(body, broken, lambda: self._new_cell("skips")) if block.jumps > before else body
+
+    def _until_broken(self, test: Expr, body: Stmt, broken: Load) -> Stmt:
+        loop = While(conjunction([operators.call("not", broken), test]), body)
+        return sequence([Store(broken.buffer, (), FALSE), loop])
+
+    def _with_else(self, loop: Stmt, nodes: Sequence[ast.stmt], broken: Load | None) -> Stmt:
+        if not nodes:
+            return loop
+        rest = self._suite(nodes)
+        return sequence([loop, If(operators.call("not", broken), rest) if broken else rest])
+
+    def _while(self, node: ast.While) -> Stmt:
+        broken = self._new_cell("done") if has_break(node.body) else None
+        with self._nested():
+            self._descend()
+            test, body = self._test(node.test), self._loop_body(node.body, broken)
+        if not broken and test == TRUE:
+            raise ParseError("this loop would never end; leave it with `break`, or test a value that it changes")
+        return self._with_else(
+            self._until_broken(test, body, broken) if broken else While(test, body), node.orelse, broken
+        )
+
+    def _loop(self, node: ast.For) -> Stmt:
+        targets = _target_nodes(node.target)
+        headers = read_loop_headers(self._expressions, node.iter)
+        if len(targets) != len(headers):
+            raise ParseError(f"there are {len(targets)} loop variables for {len(headers)} loops")
+        broken = self._new_cell("done") if has_break(node.body) else None
+        if broken and (len(headers) > 1 or headers[0].kind is not ForKind.SERIAL or headers[0].annotations):
+            raise ParseError("`break` can leave only a plain loop; write this one as `for ... in range(...)`")
+        headers = [header.with_fixed_bounds() if broken else header for header in headers]
+        steps: list[Step] = [(self._declare(var), value) for header in headers for var, value in header.held]
+        flow = self._scalars.flow
+        for target, header in zip(targets, headers, strict=True):
+            if target in flow.presets:
+                steps.append(
+                    self._scalars.assign(flow.presets[target], cast(header.dtype, header.value_at(header.start)))
+                )
+        with self._nested():
+            counters = [self._counter(target.id, header) for target, header in zip(targets, headers, strict=True)]
+            scope = self._expressions.scope
+            stores = [self._scalars.assign(flow.targets[x], scope[x.id]) for x in targets if x in flow.targets]
+            body = self._loop_body(node.body, broken)
+            body = sequence([*stores, body]) if stores else body
+        if broken:
+            body = self._breakable(counters[0], headers[0], body, broken)
+        for var, x in () if broken else zip(reversed(counters), reversed(headers), strict=True):
+            body = For(var, x.extent, body, x.kind, x.start, x.thread, x.annotations)
+        return self._with_else(join_steps([*steps, body]), node.orelse, broken)
+
+    def _counter(self, name: str, header: LoopHeader) -> Var:
+        self._descend()
+        counter = self._define(name, header.dtype)
+        self._bind(name, value := header.value_at(counter))
+        if domain := header.find_domain():
+            self._domains[value] = domain
+        return counter
+
+    def _breakable(self, var: Var, header: LoopHeader, body: Stmt, broken: Load) -> Stmt:
+        """A `for` that may end early is a `while` that counts."""
+        following = self._new_cell(f"next_{var.name}", var.dtype)
+        body = Let(var, following, sequence([Store(following.buffer, (), binary("+", var, 1)), body]))
+        loop = self._until_broken(binary("<", following, stop_after(header.start, header.extent)), body, broken)
+        return sequence([Store(following.buffer, (), cast(var.dtype, header.start)), loop])
 
     def _with(self, node: ast.With) -> Stmt:
         call = node.items[0].context_expr
@@ -264,7 +262,7 @@ class StatementParser:
         callee = self._expressions.callee
         match node:
             case ast.Assign(targets=[target], value=ast.Call() as call) if (callee(call) or "").startswith("axis."):
-                self._axes(_target_names(target), call)
+                self._axes([name.id for name in _target_nodes(target)], call)
             case ast.Expr(value=ast.Call() as call) if (name := callee(call)) in _BLOCK_CLAUSES:
                 self._clause(str(name), call)
             case ast.With(items=[item]) if callee(item.context_expr) == "init":
@@ -305,7 +303,7 @@ class StatementParser:
         elif callee in _AXIS_KINDS:
             bound = self._expressions.arguments(call, ("dom", "binding"), ("dtype",))
             dtype = self._evaluate(bound["dtype"]) if "dtype" in bound else None
-            start, extent, dtype = self._evaluate(bound["dom"], lambda limits: _as_domain(limits, dtype))
+            start, extent, dtype = self._evaluate(bound["dom"], lambda limits: as_domain(limits, dtype))
             axes = [(_AXIS_KINDS[callee], start, extent, dtype, self._evaluate(bound["binding"], as_index))]
         else:
             raise ParseError(f"T.{callee} is not a kind of axis; they are spatial, reduce, scan, opaque and remap")
@@ -323,18 +321,13 @@ class StatementParser:
         kinds, bindings = self._evaluate(bound["kinds"], as_text), self._evaluate(bound["bindings"], as_tuple)
         if len(kinds) != len(bindings) or not set(kinds) <= set(_REMAP_KINDS):
             raise ParseError(f"T.axis.remap needs an S or an R for each of its {len(bindings)} loops, not {kinds!r}")
-        if not all(isinstance(var, Var) and var in self._domains for var in bindings):
-            raise ParseError("T.axis.remap takes only loop variables; use T.axis.spatial(extent, value) for the rest")
+        if not all(isinstance(var, Expr) and var in self._domains for var in bindings):
+            raise ParseError(
+                "T.axis.remap takes only loop variables that count upward; use T.axis.spatial(extent, value)"
+            )
         return [
             (_REMAP_KINDS[kind], *self._domains[var], var.dtype, var) for kind, var in zip(kinds, bindings, strict=True)
         ]
-
-    def _check_outer(self, exprs: Sequence[Expr], what: str) -> None:
-        """Refuse a use of a variable that has no value yet when the open block is entered."""
-        if self._block.inner:
-            for node in walk_expr(*exprs):
-                if isinstance(node, Var) and node in self._block.inner:
-                    raise ParseError(f"{what} cannot use {node.name}, which is defined inside the block")
 
     def _check_outside(self, exprs: Sequence[Expr], what: str) -> None:
         """Refuse also a use of the open block's own axes and buffers."""
@@ -347,26 +340,12 @@ class StatementParser:
                 raise ParseError(f"{what} is evaluated outside the block, so it cannot read {node.buffer.name}")
 
 
-def _target_names(target: ast.expr) -> list[str]:
+def _target_nodes(target: ast.expr) -> list[ast.Name]:
     items = target.elts if isinstance(target, ast.Tuple | ast.List) else [target]
-    names = [item.id for item in items if isinstance(item, ast.Name)]
+    names = [item for item in items if isinstance(item, ast.Name)]
     if len(names) != len(items):
         raise ParseError("expected plain names here")
-    repeated = [name for name in names if name != "_"]
+    repeated = [name.id for name in names if name.id != "_"]
     if len(set(repeated)) != len(repeated):
         raise ParseError("a name is given twice")
     return names
-
-
-def _as_domain(limits: Value, dtype: Value) -> tuple[Expr, Expr, str]:
-    """The start, the extent and the variable's type, from a stop or a (start, stop) and an optional type."""
-    if isinstance(limits, tuple) and len(limits) != 2:
-        raise ParseError("a domain is an extent or a pair (start, stop)")
-    start, stop = unify(
-        *(as_bound(as_index(limit)) for limit in (limits if isinstance(limits, tuple) else (0, limits)))
-    )
-    if dtype is not None and not is_index_type(check_dtype(dtype)):
-        raise ParseError(f"a loop variable or an axis must be int32 or int64, not {dtype}")
-    if dtype == "int32" and any(isinstance(limit, Const) and abs(limit.value) > 2**31 for limit in (start, stop)):
-        raise ParseError("this range does not fit int32")
-    return ZERO if find_constant(start) == 0 else start, extent_between(start, stop), dtype or stop.dtype

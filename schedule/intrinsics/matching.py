@@ -11,7 +11,7 @@ from loopwright.ir.arith.conditions import compare
 from loopwright.ir.arith.index import Index, constant, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import TRUE, Binary, Buffer, Cast, Expr, Load, Var, find_constant, is_index
-from loopwright.ir.stmt import Block, For, If, IterKind, Let, PrimFunc, Seq, Stmt, Store, sequence
+from loopwright.ir.stmt import Block, For, If, IterKind, Let, PrimFunc, Seq, Stmt, Store, While, sequence
 from loopwright.ir.visit import (
     conjunction,
     is_index_comparison,
@@ -89,6 +89,8 @@ def _describe(stmt: Stmt) -> str:
             return f"loop {stmt.var.name} of extent {stmt.extent}"
         case If():
             return f"the condition {stmt.condition}"
+        case While():
+            return "a while loop"
         case Store():
             return f"a store to {stmt.buffer.name}"
         case Seq():

@@ -10,7 +10,7 @@ from loopwright.ir.arith.conditions import negate
 from loopwright.ir.arith.index import constant, of_atom
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import TRUE, ZERO, Expr, Load, Var, is_index
-from loopwright.ir.stmt import Block, BlockIter, For, If, IterKind, Let, Seq, Stmt, Store, sequence
+from loopwright.ir.stmt import Block, BlockIter, For, If, IterKind, Let, Seq, Stmt, Store, While, sequence
 from loopwright.ir.visit import (
     conjunction,
     free_variables,
@@ -35,6 +35,7 @@ def make_blocks(sch: ScheduleCore, block: BlockRV | str) -> list[BlockRV]:
     """Put each store under `block` that stands in loops and in no block of its own into one. Return the new blocks.
 
     Statements that a let or a condition on data ties together share a block. Conditions on indices become predicates.
+    The body of a while loop that holds loops becomes one block, with the others inside it.
     Loops inside a block count too. A new block is named after the first buffer that it writes, and has an iterator for
     each loop of its scope that it uses: spatial if each iteration writes other elements, and otherwise reduce.
 
@@ -75,6 +76,8 @@ class _BlockMaker:
             if guard != TRUE and loads_in(stmt.start, stmt.extent):  # The guard may keep these loads in their buffers.
                 return self._wrap(stmt, loops, guard)
             return map_children(stmt, lambda body: self._visit(body, (*loops, stmt), guard))
+        if isinstance(stmt, While) and (not loops or _holds(stmt, Block)):
+            return self._open_while(stmt)
         if isinstance(stmt, Seq) or not loops or _holds(stmt, Block):
             return map_children(stmt, lambda child: self._visit(child, loops, guard))
         if isinstance(stmt, If) and not loads_in(stmt.condition):
@@ -83,6 +86,16 @@ class _BlockMaker:
         if isinstance(stmt, Let) and _is_hoisted_load(stmt):
             return self._visit(substitute_stmt(stmt.body, {stmt.var: stmt.value}), loops, guard)
         return self._wrap(stmt, loops, guard)
+
+    def _open_while(self, loop: While) -> While:
+        """The loop with its body as one block, if there is anything in that to schedule."""
+        body = loop.body
+        if not _holds(body, For) and not _holds(body, Block):
+            return loop
+        if not isinstance(body, Block):
+            body = Block(self._names.take("while_body"), (), (), body)
+            self.made.add(body.identity)
+        return While(loop.condition, self.fill(body))
 
     def _wrap(self, stmt: Stmt, loops: tuple[For, ...], guard: Expr) -> Block:
         used = free_variables(*(expr for node in walk(stmt) for expr in own_expressions(node)))

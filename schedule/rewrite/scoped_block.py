@@ -14,7 +14,7 @@ from loopwright.ir.expr import Buffer
 from loopwright.ir.outline.allocations import changed_allocations
 from loopwright.ir.outline.contents import Role
 from loopwright.ir.outline.sequences import find_position, statements_marked, with_replaced
-from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt
+from loopwright.ir.stmt import Block, For, If, Let, Seq, Stmt, While
 from loopwright.ir.visit import rewrite_stmt
 from loopwright.schedule.errors import BadArgumentError, StructureError
 from loopwright.schedule.legality.concurrency import check_changed_loops
@@ -37,6 +37,7 @@ class ScopedBlock:
             raise StructureError(f"{self} is part of an init", f'call decompose_reduction on "{self.root.name}" first')
         self.placed: BlockSite = self.accesses.blocks[self.block]
         self.site: Site = self.placed.site
+        check_outside_while(self.site, str(self))
 
     def __str__(self) -> str:
         return f'block "{self.block.name}"'
@@ -68,6 +69,7 @@ class ScopedBlock:
             raise StructureError(
                 f"loop {loop.var.name} and {self} are not directly in the same block", "choose a loop beside it"
             )
+        check_outside_while(self.accesses.loops[loop], f"loop {loop.var.name}")
         return loop
 
     def commit(self, body: Stmt, allocate: Iterable[Buffer] = (), release: Iterable[Buffer] = ()) -> None:
@@ -79,6 +81,15 @@ class ScopedBlock:
             body = with_replaced(body, changes)
         self.state.replace(self.scope, attrs.evolve(self.root, body=body, allocations=allocations))
         check_changed_loops(self.state, self.scope.function, before)
+
+
+def check_outside_while(site: Site, subject: str) -> None:
+    """No step moves code into or out of a while loop. Within a block that is its whole body, all steps apply."""
+    if any(isinstance(stmt, While) for stmt in site.path):
+        raise StructureError(
+            f"{subject} stands directly in a while loop, which this step cannot move code into or out of",
+            "call make_blocks, which makes the body of the while loop a block, and schedule what is inside that",
+        )
 
 
 def _without_claims_on(stmt: Stmt, buffers: set[Buffer]) -> Stmt:

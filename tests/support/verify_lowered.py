@@ -4,7 +4,7 @@ from loopwright.backends.lowering.nodes import Abort, Accumulate, Allocate, Fail
 from loopwright.ir.arith.index import Index
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Buffer, Load, Select, Var, is_index
-from loopwright.ir.stmt import Block, For, ForKind, If, Let, Store
+from loopwright.ir.stmt import Block, For, ForKind, If, Let, Store, While
 from loopwright.ir.visit import own_expressions, size_variables, walk_expr
 
 #: The nodes that exist only once a pass has run, and those that it leaves none of.
@@ -53,7 +53,7 @@ class _Verifier:
             case For():
                 self._check_loop(stmt, loops)
                 scope, loops = self._define([stmt.var], scope), (*loops, stmt)
-            case If():
+            case If() | While():
                 self._check_type(stmt.condition, "bool", "a condition")
             case Let():
                 self._check_type(stmt.value, stmt.var.dtype, f"the value of {stmt.var.name}")

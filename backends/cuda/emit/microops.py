@@ -16,7 +16,7 @@ from loopwright.backends.targets.gpu import AXES, AXIS_LIMITS
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.dtypes import size_in_bytes
 from loopwright.ir.expr import Buffer
-from loopwright.ir.stmt import For, Stmt
+from loopwright.ir.stmt import For, Stmt, While
 
 
 def build_launch_graph(launch: Launch, errors: dict[str, int]) -> Region:
@@ -61,5 +61,5 @@ class _LaunchBuilder(GraphBuilder):
         self.statement(stmt.body)
         self.memory.release(buffer)
 
-    def _written(self, loop: For) -> list[Storage]:
+    def _written(self, loop: For | While) -> list[Storage]:
         return [*super()._written(loop), *(self._fenced if has_barrier(loop) else ())]

@@ -12,7 +12,7 @@ from loopwright.backends.lowering.placement import Placement
 from loopwright.ir.arith.conditions import compare, negate
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.expr import Binary, Buffer, Expr, Load, Var
-from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, sequence
+from loopwright.ir.stmt import Block, For, If, IterKind, Let, Seq, Stmt, While, sequence
 from loopwright.ir.transform.map_accesses import map_accesses
 from loopwright.ir.transform.rename import defined_variables
 from loopwright.ir.visit import (
@@ -59,7 +59,7 @@ def _nests(stmt: Stmt, path: tuple[Stmt, ...], placements: dict[Buffer, Placemen
     elif isinstance(stmt, If):
         for branch, condition in zip(stmt.children, (stmt.condition, negate(stmt.condition)), strict=False):
             yield from _nests(branch, (*path, If(condition, branch)), placements)
-    else:
+    elif not isinstance(stmt, While):
         for child in stmt.children:
             yield from _nests(child, path if isinstance(stmt, Seq) else (*path, stmt), placements)
 

@@ -12,7 +12,7 @@ from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.arith.symbolic_bounds import relax, varies
 from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import LOGICAL, Binary, Buffer, Expr, Load, Select, Var, is_index
-from loopwright.ir.stmt import For, If, Let, Stmt, Store
+from loopwright.ir.stmt import For, If, Let, Stmt, Store, While
 from loopwright.ir.trampoline import Recursion, each, trampoline
 from loopwright.ir.visit import (
     conjunction,
@@ -60,6 +60,8 @@ class _Checker:
                 low, high = ranges.bounds(opaque(stmt.value))
                 inside_let = ranges.with_loop(stmt.var, constant(low), constant(high - low + 1))
                 return Let(stmt.var, stmt.value, self.statement(stmt.body, inside_let, None))
+            case While():
+                box = None
             case Allocate():
                 self._shapes[stmt.buffer] = stmt.shape
         return map_children(stmt, lambda child: self.statement(child, ranges, box))

@@ -20,7 +20,7 @@ from loopwright.ir.arith.index import Index, constant, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.arith.symbolic_bounds import varies
 from loopwright.ir.expr import LOGICAL, Binary, Cast, Expr, Select, Var
-from loopwright.ir.stmt import For, If, Let, Stmt
+from loopwright.ir.stmt import For, If, Let, Stmt, While
 from loopwright.ir.visit import conjunction, map_children, own_expressions, walk
 
 
@@ -85,6 +85,8 @@ def _certain_checks(stmt: Stmt, loops: tuple[For, ...]) -> Iterator[tuple[Expr, 
         else:
             is_lazy = (isinstance(expr, Select) and expr.lazy) or (isinstance(expr, Binary) and expr.op in LOGICAL)
             pending += expr.operands[:1] if is_lazy else expr.operands
+    if isinstance(stmt, While):
+        return
     if isinstance(stmt, If):
         if not isinstance(stmt.otherwise, Abort):
             return

@@ -11,10 +11,11 @@ import attrs
 from loopwright.backends.lowering.nodes import Allocate, Program
 from loopwright.backends.lowering.placement import PLAIN, find_placement
 from loopwright.ir.analysis.accesses import Access, Accesses, collect_accesses
+from loopwright.ir.analysis.iterations.sites import as_counted
 from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import Buffer
 from loopwright.ir.limits import MAX_COMPILED_DEPTH
-from loopwright.ir.stmt import Block, For, Stmt
+from loopwright.ir.stmt import Block, For, Stmt, While
 from loopwright.ir.visit import map_children, walk
 
 
@@ -37,7 +38,7 @@ def place_allocations(program: Program) -> Program:
         stmt = map_children(old, visit)
         if isinstance(stmt, Block) and not staying.issuperset(stmt.allocations):
             return attrs.evolve(stmt, allocations=tuple(buffer for buffer in stmt.allocations if buffer in staying))
-        for buffer in reversed(moved.get(old, ())):
+        for buffer in reversed(moved.get(as_counted(old) if isinstance(old, While) else old, ())):
             stmt = stmt.with_children((Allocate(buffer, stmt.children[0], buffer.shape),))
         return stmt
 

@@ -22,8 +22,8 @@ from loopwright.backends.lowering.nodes import (
 from loopwright.ir.arith.conditions import compare, negate
 from loopwright.ir.arith.index import Index, Opaque, of_atom, opaque, to_index
 from loopwright.ir.arith.ranges import Ranges
-from loopwright.ir.expr import LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
-from loopwright.ir.stmt import Annotations, Block, For, If, IterKind, Let, Seq, Stmt, Store, sequence
+from loopwright.ir.expr import FALSE, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
+from loopwright.ir.stmt import Annotations, Block, For, If, IterKind, Let, Seq, Stmt, Store, While, sequence
 from loopwright.ir.visit import (
     as_data,
     conjunction,
@@ -105,6 +105,9 @@ class _Remover:
                 return self._block(stmt, ranges, pragmas)
             case If():
                 return self._branch(stmt, ranges, pragmas)
+            case While():
+                condition = self.data(stmt.condition, ranges)
+                return NOTHING if condition == FALSE else While(condition, self.statement(stmt.body, ranges, pragmas))
             case Let():
                 value = self.data(stmt.value, ranges)
                 if is_index(stmt.var) and not (index := ranges.simplify(opaque(value))).has_data:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import attrs
 
-from loopwright.backends.lowering.costs import HOT_WORK, code_size, likely_extent, own_cost, work
+from loopwright.backends.lowering.costs import HOT_WORK, code_size, likely_extent, own_cost, repeats, work
 from loopwright.backends.lowering.nodes import (
     MAX_STEP,
     RARE,
@@ -26,7 +26,7 @@ from loopwright.backends.lowering.nodes import (
 from loopwright.ir.analysis.costs import expression_cost
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import For, ForKind, If, Stmt, Store
+from loopwright.ir.stmt import For, ForKind, If, Stmt, Store, While
 from loopwright.ir.visit import free_variables, loads_in
 
 #: The instructions that any loop may unroll to.
@@ -82,10 +82,11 @@ class _Chooser:
         if not stmt.children:
             return _Code(stmt, size, 1)
         stmts, sizes, steps, straight, loops, tiles, columns, tails = zip(
-            *(self.visit(child, runs, copies) for child in stmt.children), strict=True
+            *(self.visit(child, runs * repeats(stmt), copies) for child in stmt.children), strict=True
         )
         variables = frozenset().union(*tiles), frozenset().union(*columns), any(tails)
-        return _Code(stmt.with_children(stmts), size + sum(sizes), sum(steps), all(straight), any(loops), *variables)
+        code = _Code(stmt.with_children(stmts), size + sum(sizes), sum(steps), all(straight), any(loops), *variables)
+        return code._replace(is_straight=False, has_loops=True) if isinstance(stmt, While) else code
 
     def _loop(self, loop: For, runs: int, copies: int) -> _Code:
         inner = _roll_rows(loop.body) if SCALAR_EDGE in loop.annotations else loop.body

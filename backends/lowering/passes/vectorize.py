@@ -12,7 +12,7 @@ from typing import NamedTuple
 import attrs
 
 from loopwright.backends.lowering.accumulations import Vectorizable, find_vectorizable
-from loopwright.backends.lowering.costs import HOT_WORK, largest_extent, likely_extent, own_cost, work
+from loopwright.backends.lowering.costs import HOT_WORK, largest_extent, likely_extent, own_cost, repeats, work
 from loopwright.backends.lowering.lanes import MOST_REGISTERS, SMALL_STRIDE, Form, LaneView, Use, is_asked
 from loopwright.backends.lowering.nodes import (
     CARRIES_REDUCTION,
@@ -62,7 +62,8 @@ class _Chooser:
             return self._loop(stmt, work(stmt) >= HOT_WORK if is_hot is None else is_hot)
         choices = [self.visit(child, is_hot) for child in stmt.children]
         new = stmt.with_children(tuple(choice.stmt for choice in choices)) if choices else stmt
-        return _Choice(new, own_cost(stmt) + sum(c.cost for c in choices), any(c.is_final for c in choices))
+        cost = (own_cost(stmt) + sum(choice.cost for choice in choices)) * repeats(stmt)
+        return _Choice(new, cost, any(choice.is_final for choice in choices))
 
     def _loop(self, loop: For, is_hot: bool) -> _Choice:
         if SCALAR_EDGE in loop.annotations:

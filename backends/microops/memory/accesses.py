@@ -151,6 +151,11 @@ class Accesses:
             return None
         return [self._run(place, offset or 0, run) for offset in offsets[::run]]
 
+    def _is_scalar_of_lanes(self, buffer: Buffer, where: Location) -> bool:
+        """Whether each lane has its own copy of a scalar. Accessed whole, it stays in a register under any mask."""
+        lanes = self.allocations[buffer].lanes
+        return lanes > 1 and not buffer.shape and where.spread.offsets == tuple(range(lanes))
+
     def load(self, buffer: Buffer, where: Location, active: Activity) -> Node:
         return arithmetic.cast(self.graph, self._load(buffer, where, active), buffer.dtype)
 
@@ -159,7 +164,7 @@ class Accesses:
         if where.spread is ZERO:
             mask = self.any_lane(active)
             return memory.load(buffer, dtype, where.start if mask is None else self._run(where.start, 0, 1, mask))
-        mask = self._lane_mask(active)
+        mask = None if self._is_scalar_of_lanes(buffer, where) else self._lane_mask(active)
         if (place := self._find_place(where, mask)) is None:
             offsets, room = self._offsets(where), where.start.room
             if mask is not None and room and abs(room.start) < 2**31:  # Inactive lanes read some element that exists.
@@ -186,6 +191,9 @@ class Accesses:
         if where.spread is ZERO and value.lanes == 1:
             memory.store(buffer, where.start, value)
             return
+        if active.mask is not None and active.mask.op is not Op.CONSTANT and self._is_scalar_of_lanes(buffer, where):
+            value = graph.select(active.mask, value, self._load(buffer, where, active))
+            active = Activity(active.lanes)
         value, place = graph.splat(value, active.lanes), self._find_place(where, active.mask)
         if place is None or place.pattern.repeats:
             offsets = graph.splat(self._offsets(where), active.lanes)

@@ -245,25 +245,39 @@ class Memory:
     @contextlib.contextmanager
     def loop(self, begin: Node, end: Node, written: Iterable[Storage]) -> Iterator[Node]:
         """The body of a loop that runs at least once and writes nothing but `written`. Gives its counter."""
-        region = self._open(RegionKind.LOOP)
-        counter = self.graph.unique(Op.COUNTER, "int64", 1, (), None, region)
+        counter = self._open_loop(written)
+        yield counter
+        self._close_loop(counter, (begin, end))
+
+    def repeat(self, written: Iterable[Storage], build: Callable[[], Node]) -> None:
+        """The same for a loop with no bounds. `build` makes its body, and gives the condition to run it again."""
+        counter = self._open_loop(written)
+        self.effect(Op.REPEAT, (build(),), None)
+        self._close_loop(counter, None)
+
+    def _open_loop(self, written: Iterable[Storage]) -> Node:
+        counter = self.graph.unique(Op.COUNTER, "int64", 1, (), None, self._open(RegionKind.LOOP))
         inner = self._scopes[-1]
         for storage in written:
             inner.versions[storage] = counter
             inner.known.pop(storage, None)
-        yield counter
+        return counter
+
+    def _close_loop(self, counter: Node, bounds: tuple[Node, Node] | None) -> None:
+        region, inner = self.graph.region, self._scopes[-1]
         promotions = promote(region, inner.accesses, inner.written, self._register_bytes, self.register)
-        carries = self._carry(counter)
+        carries = self._carry(counter) if bounds else []
         self._close()
         for storage, carry, registers in carries:
-            self._start_carry(storage, carry, registers, counter, (begin, end))
+            assert bounds is not None
+            self._start_carry(storage, carry, registers, counter, bounds)
         for promotion in promotions:
             inner.accesses.pop(promotion.storage, None)
             inner.written.pop(promotion.storage, None)
             inner.written[promotion.register.pointer] = None
             self._fill(promotion)
         self._absorb(inner.accesses | {promotion.register.pointer: [None] for promotion in promotions})
-        self.effect(Op.LOOP, (begin, end), None, inner.written).bodies = (region,)
+        self.effect(Op.LOOP, bounds or (), None, inner.written).bodies = (region,)
         for promotion in promotions:
             if promotion.is_written:
                 self._spill(promotion)

@@ -7,12 +7,13 @@ from typing import Any
 
 import attrs
 
+from loopwright.ir.analysis.costs import WHILE_TRIPS
 from loopwright.ir.arith.conditions import split_condition
 from loopwright.ir.arith.index import Index
 from loopwright.ir.arith.ranges import Ranges
-from loopwright.ir.expr import Expr, Var
+from loopwright.ir.expr import Const, Expr, Var
 from loopwright.ir.lazy import cached_property
-from loopwright.ir.stmt import Block, For, IterKind, Stmt
+from loopwright.ir.stmt import Block, For, IterKind, Stmt, While
 from loopwright.ir.visit import free_variables, loads_in
 
 
@@ -26,6 +27,17 @@ class Loop:
     extent: Index
     #: The ranges inside this loop, by the entry and the other loops that they count.
     ranges: dict[object, Ranges] = attrs.field(init=False, factory=dict, repr=False)
+
+
+def as_counted(loop: While) -> For:
+    """What stands for `loop` among the loops of a site, where a guard says that any iteration may be missing.
+
+    No subscript uses its variable, and no analysis compares more than two iterations, so its extent is only a guess.
+    """
+    counted: For | None = loop.memo.get("counted")
+    if counted is None:
+        counted = loop.memo["counted"] = For(Var("while"), Const(WHILE_TRIPS), loop.body)
+    return counted
 
 
 @attrs.frozen(eq=False)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from loopwright.ir.analysis.costs import expression_cost
+from loopwright.ir.analysis.costs import WHILE_TRIPS, expression_cost
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import Block, For, ForKind, Stmt
+from loopwright.ir.stmt import Block, For, ForKind, Stmt, While
 from loopwright.ir.visit import own_expressions
 from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV
@@ -43,4 +43,6 @@ def scalar_work(stmt: Stmt, values: Values) -> int:
     inner = sum(scalar_work(child, values) for child in stmt.children)
     if isinstance(stmt, For):
         return inner * estimate(stmt.extent, values)
+    if isinstance(stmt, While):
+        return (inner + expression_cost(stmt.condition) + 1) * WHILE_TRIPS
     return inner if isinstance(stmt, Block) else inner + expression_cost(*own_expressions(stmt)) + 1
