@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from loopwright.ir.arith.index import to_index
 from loopwright.ir.expr import Binary, Cast, Const, Expr, NormalForm, Var
 from loopwright.ir.graph import fold
 
@@ -46,7 +47,10 @@ def find_line(expr: Expr, known: Mapping[Var, int]) -> Line | None:
             return None if a is None or b is None else _combine(node.op, a, b)
         return lines[0] if lines else None
 
-    return fold(expr, visit, _linear_operands)
+    line: Line | None = fold(expr, visit, _linear_operands)
+    if line is None and expr.is_index and not isinstance(expr, NormalForm):
+        return find_line(to_index(expr), known)  # It may be linear once simplified, as `n // 1` is.
+    return line
 
 
 def _linear_operands(expr: Expr) -> tuple[Expr, ...]:

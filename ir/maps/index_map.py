@@ -13,7 +13,7 @@ from loopwright.ir import operators
 from loopwright.ir.arith.index import constant, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.errors import ArgumentError, ParseError
-from loopwright.ir.expr import Binary, Call, Const, Expr, Var, integer, is_index
+from loopwright.ir.expr import Binary, Call, Cast, Const, Expr, Var, integer, is_index
 from loopwright.ir.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_NODES, MAX_RANK
 from loopwright.ir.maps.inverse import BoundMap
 from loopwright.ir.maps.source import Lambda, call_function, read_lambda
@@ -51,8 +51,18 @@ class IndexMap:
             raise ArgumentError("an index map cannot load from a buffer")
 
     @classmethod
-    def from_func(cls, mapping_function: Callable[..., Any], ndim: int | None = None) -> Self:
-        """The map that a function such as `lambda i, j: (j // 4, i, j % 4)` computes. One with `*args` needs `ndim`."""
+    def from_func(
+        cls,
+        mapping_function: Callable[..., Any],
+        ndim: int | None = None,
+        inverse_index_map: object = None,
+        *,
+        index_dtype: str = "int64",
+    ) -> Self:
+        """The map that a function such as `lambda i, j: (j // 4, i, j % 4)` computes. One with `*args` needs `ndim`.
+
+        TVM's other two arguments change nothing: inverses are derived, and index arithmetic is exact.
+        """
         return cls.from_lambda(call_function(mapping_function, ndim))
 
     @classmethod
@@ -198,6 +208,8 @@ def _negation_as_index(node: Expr) -> Expr:
 def _replace(node: Expr, values: Mapping[Var, Expr]) -> Expr:
     if isinstance(node, Binary) and node.a.dtype != node.b.dtype:
         return operators.binary(node.op, node.a, node.b)
+    if isinstance(node, Cast) and isinstance(node.value, Const) and is_index(node.value):
+        return operators.cast(node.dtype, node.value)
     return values.get(node, node) if isinstance(node, Var) else node
 
 

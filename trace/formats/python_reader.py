@@ -1,7 +1,7 @@
 """Reading a trace's Python form from its syntax tree. Nothing in the text is ever run.
 
 Besides what TVM prints, this reads what people write by hand: positional arguments, block names, nested calls and
-named constants. Code that is not a step is skipped, unless skipping it would lose a step.
+named constants. Other code is skipped, unless it may schedule.
 """
 
 from __future__ import annotations
@@ -9,21 +9,23 @@ from __future__ import annotations
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 
+from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import LoopwrightError, TraceError
 from loopwright.trace.formats.naming import SYMBOLS, Reading, combine, parse_python
+from loopwright.trace.formats.other_code import ONLOOKERS, OtherCode, find_new_schedule, is_program, last_name
 from loopwright.trace.kinds import InstructionKind, registered_kinds
 from loopwright.trace.limits import MAX_FILE_BYTES, MAX_INSTRUCTIONS, MAX_NESTING, MAX_OPERATORS, MAX_PYTHON_ITEMS
 from loopwright.trace.map_types import read_map_text
 from loopwright.trace.tvm.releases import current_keywords, kind_in_text
 from loopwright.trace.values import TEXT, MismatchError
+from loopwright.trace.variables import BlockRV, LoopRV
 
-#: Methods of a schedule that add nothing to its trace and take nothing from it.
-_ONLOOKERS = frozenset({"show", "save", "get", "get_sref", "diff"})
+_NOT_RUN = "the text is not run; run it in Python and save the schedule instead"
 #: What follows a sampling call to name its decision, in text that TVM must be able to run.
 _NAME_COMMENT = re.compile(r'\s*+#\s*+name=("(?:[^"\\]|\\.)*+")\s*+')
 
@@ -46,7 +48,7 @@ def read_python(text: str) -> PythonTrace:
     if sum(map(text.count, ",;([\n+-*")) > MAX_PYTHON_ITEMS:
         raise TraceError(f"the text is past the limit of {MAX_PYTHON_ITEMS} lines, items and operators")
     module, lines = _parse(text.removeprefix("\ufeff"))
-    reader = _Reader(lines)
+    reader = _Reader(module, lines)
     function = reader.find_function(module)
     if function is None:
         reader.receiver = _find_receiver(module)
@@ -57,8 +59,10 @@ def read_python(text: str) -> PythonTrace:
             reader.read_other(statement)
         constants = dict(reader.reading.names)
         reader.receiver = function.args.args[0].arg
+        for parameter in (*function.args.args, *function.args.kwonlyargs):
+            reader.reading.names.pop(parameter.arg, None)
         reader.read(function.body)
-    defines_program = any(_is_program(statement) for statement in module.body)
+    defines_program = any(is_program(statement) for statement in module.body)
     if function is None and not reader.reading.insts and not (module.body and _is_blank(module.body)):
         raise TraceError(
             "the text holds " + ("a program, but no trace" if defines_program else "no steps; is it cut short?")
@@ -99,29 +103,39 @@ def _is_blank(body: Sequence[ast.stmt]) -> bool:
     return all(isinstance(statement, ast.Pass) for statement in body)
 
 
-def _last_name(node: ast.expr) -> str:
-    """`c` for `a.b.c`, `c` or `a.b.c(...)`."""
-    node = node.func if isinstance(node, ast.Call) else node
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+def _find_receiver(module: ast.Module) -> str:
+    """The name of the schedule in a file whose steps stand at the top level."""
+    return next(filter(None, map(find_new_schedule, module.body)), "sch")
 
 
-def _is_program(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.FunctionDef | ast.ClassDef) and any(
-        _last_name(decorator) in ("prim_func", "ir_module") for decorator in statement.decorator_list
+def _parts(value: Any) -> Iterator[Any]:
+    """A constant, and everything in it."""
+    pending, seen = [value], set()
+    while pending:
+        if id(part := pending.pop()) not in seen:
+            seen.add(id(part))
+            yield part
+            pending += part if isinstance(part, list) else part.values() if isinstance(part, dict) else ()
+
+
+def _mapping_function(call: ast.Call) -> ast.expr:
+    """The map of `IndexMap.from_func(...)`. Its inverse is a claim that nothing needs, as ours are derived."""
+    keywords = {keyword.arg: keyword.value for keyword in call.keywords}
+    function = call.args[0] if call.args else keywords.pop("mapping_function", None)
+    if function is None or keywords.keys() - {"ndim", "inverse_index_map", "index_dtype"}:
+        raise MismatchError("IndexMap.from_func takes a lambda, and then ndim, inverse_index_map and index_dtype")
+    return function
+
+
+def _may_leave(statement: ast.stmt) -> bool:
+    """Whether a compound statement may end the function that it stands in."""
+    return not isinstance(statement, ast.FunctionDef | ast.ClassDef) and any(
+        isinstance(node, ast.Return) for node in ast.walk(statement)
     )
 
 
-def _find_receiver(module: ast.Module) -> str:
-    """The name of the schedule in a file whose steps stand at the top level."""
-    for statement in module.body:
-        match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call) if _last_name(call) == "Schedule":
-                return name
-    return "sch"
-
-
 class _Reader:
-    def __init__(self, lines: Sequence[str]) -> None:
+    def __init__(self, module: ast.Module, lines: Sequence[str]) -> None:
         self._lines = lines
         self.reading = Reading()
         self.receiver = ""
@@ -129,6 +143,9 @@ class _Reader:
         self._methods = {kind.method for kind in registered_kinds()} | {"get_block", "get_sblock"}
         self._expansion = 0
         self._sizes: dict[str, int] = {}
+        self._other = OtherCode(module, self._methods)
+        #: The constants that were written as tuples, which nothing can change.
+        self._tuples: set[str] = set()
 
     def find_function(self, module: ast.Module) -> ast.FunctionDef | None:
         """`apply_trace`, or else the one function that makes steps on its first parameter."""
@@ -138,36 +155,58 @@ class _Reader:
         ]
         if len(found) > 1:
             raise TraceError(f"lines {found[0].lineno} and {found[1].lineno} each start a trace; keep only one")
-        receiver = _find_receiver(module)
-        for statement in module.body if found else ():
-            if statement is not found[0] and (steps := self._find_step(statement, receiver, must_be_known=True)):
-                raise TraceError(f"line {steps[0].lineno}: a step stands outside of `{found[0].name}`")
-        return found[0] if found else None
+        if not found:
+            return None
+        function, receiver = found[0], _find_receiver(module)
+        self._other.allow(function.name)
+        for statement in (each for each in module.body if each is not function):
+            if steps := self._find_step(statement, receiver, must_be_known=True):
+                raise TraceError(f"line {steps[0].lineno}: a step stands outside of `{function.name}`")
+            if doubt := self._other.find_doubt(statement, receiver, self._is_handle):
+                where = f"line {statement.lineno}, outside of `{function.name}`"
+                raise TraceError(f"{where}: this may schedule, since {doubt}, but {_NOT_RUN}")
+        return function
 
     def read(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
-            if isinstance(statement, ast.Return) and not self._find_step(statement, self.receiver):
-                return
             try:
                 self._read_statement(statement)
             except (MismatchError, LoopwrightError) as error:
                 raise TraceError(f"line {statement.lineno}, step {len(self.reading.insts) + 1}: {error}") from None
+            if isinstance(statement, ast.Return):
+                return
 
     def read_other(self, statement: ast.stmt) -> None:
         """Take note of a constant. Any other name that the statement binds is no longer known."""
         if isinstance(statement, ast.Assign) and [type(each) for each in statement.targets] == [ast.Name]:
             start = self._expansion
             try:
-                self.reading.names[name := _last_name(statement.targets[0])] = self._value(statement.value, 0)
+                self.reading.names[name := last_name(statement.targets[0])] = self._value(statement.value, 0)
             except (MismatchError, LoopwrightError):
                 pass
             else:
                 self._sizes[name] = self._expansion - start
+                (self._tuples.add if isinstance(statement.value, ast.Tuple) else self._tuples.discard)(name)
                 return
+        self._forget_changed(statement)
         if not isinstance(statement, ast.FunctionDef | ast.ClassDef):
             for node in ast.walk(statement):
                 if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
                     self.reading.names.pop(node.id, None)
+
+    def _forget_changed(self, statement: ast.stmt) -> None:
+        """Forget the lists and dicts that `statement` may change, under every name that holds them."""
+        names = self.reading.names
+        values = [names.get(name) for name in self._other.changed_names(statement) - self._tuples]
+        if changed := {id(part) for value in values for part in _parts(value) if isinstance(part, list | dict)}:
+            for name, value in list(names.items()):
+                self._expansion += self._sizes.get(name, 1)
+                if self._expansion > MAX_PYTHON_ITEMS or not changed.isdisjoint(map(id, _parts(value))):
+                    del names[name]
+
+    def _is_handle(self, name: str) -> bool:
+        value = self.reading.names.get(name)
+        return isinstance(value[0] if value and isinstance(value, list) else value, BlockRV | LoopRV)
 
     def _read_statement(self, statement: ast.stmt) -> None:
         match statement:
@@ -176,10 +215,13 @@ class _Reader:
             case ast.Assign(targets=[target], value=ast.Call() as call) if self._method(call, self.receiver):
                 self._step(call, target, 0)
             case _ if self._find_step(statement, self.receiver):
-                raise MismatchError(
-                    "a step must be a statement of its own, `names = sch.method(...)`, since the text is not run;"
-                    " run it in Python and save the schedule instead"
-                )
+                raise MismatchError(f"a step must be a statement of its own, `names = sch.method(...)`, as {_NOT_RUN}")
+            case _ if doubt := self._other.find_doubt(statement, self.receiver, self._is_handle):
+                raise MismatchError(f"this may schedule, since {doubt}, but {_NOT_RUN}")
+            case _ if self.reading.insts and find_new_schedule(statement) == self.receiver:
+                raise MismatchError("this starts a second schedule; keep only one")
+            case _ if not isinstance(statement, ast.Return) and _may_leave(statement):
+                raise MismatchError(f"this may return before the other steps, but {_NOT_RUN}")
             case _:
                 self.read_other(statement)
 
@@ -187,9 +229,9 @@ class _Reader:
         """The method that `sch.method(...)` or `method(sch, ...)` calls, if it may be a step."""
         match call:
             case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method)) if name == receiver:
-                return None if method in _ONLOOKERS else method
-            case ast.Call(args=[ast.Name(id=name), *_]) if name == receiver and _last_name(call) in self._methods:
-                return _last_name(call)
+                return None if method in ONLOOKERS else method
+            case ast.Call(args=[ast.Name(id=name), *_]) if name == receiver and last_name(call) in self._methods:
+                return last_name(call)
         return None
 
     def _find_step(self, tree: ast.AST, receiver: str, must_be_known: bool = False) -> list[ast.Call]:
@@ -199,7 +241,7 @@ class _Reader:
     def _step(self, call: ast.Call, target: ast.expr | None, depth: int, *, is_nested: bool = False) -> Any:
         """Add the instruction that `call` makes, and return what the call gives."""
         method = self._method(call, self.receiver) or ""
-        is_method = isinstance(call.func, ast.Attribute) and _last_name(call.func.value) == self.receiver
+        is_method = isinstance(call.func, ast.Attribute) and last_name(call.func.value) == self.receiver
         kind = None if method == "work_on" else kind_in_text(method)
         args = self._values(call.args if is_method else call.args[1:], depth + 1)
         keywords = {keyword.arg or "**": self._value(keyword.value, depth + 1) for keyword in call.keywords}
@@ -237,7 +279,7 @@ class _Reader:
         if isinstance(target, ast.Tuple | ast.List) and all(isinstance(each, ast.Name) for each in target.elts):
             if not kind.returns_list:
                 raise MismatchError(f"{kind.method} returns no list to unpack")
-            return [_last_name(each) for each in target.elts]
+            return [last_name(each) for each in target.elts]
         if target is not None and not isinstance(target, ast.Name):
             raise MismatchError("each result of a step must get a plain name")
         if target is not None and not kind.returns_list and kind.results:
@@ -293,6 +335,10 @@ class _Reader:
                 return self._step(node, None, depth, is_nested=True)
             case ast.Lambda():
                 return read_map_text(_unparse(node), self.reading.names)
+            case ast.Call(func=ast.Attribute(value=owner, attr="from_func")) if last_name(owner) == "IndexMap":
+                return self._value(_mapping_function(node), depth + 1)
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="T"), attr=dtype), args=[number]) if dtype in BITS:
+                return self._value(number, depth + 1)
             case _:
                 raise MismatchError(f"the argument at column {node.col_offset + 1} is code, and the text is not run")
 

@@ -167,3 +167,28 @@ def test_a_fold_may_be_retiled_but_not_reordered():
 def test_transform_block_layout_refusals(func, index_map, error, cause):
     sch = checked(func)
     assert_refused(sch, lambda: sch.transform_block_layout("y", index_map), error, cause)
+
+
+@pytest.mark.parametrize(
+    "extent", [lambda n: (n - 3) // 1 + 1, lambda n: (2 * n - 4) // 2, lambda n: n // 4 * 4 + n % 4 - 2]
+)
+def test_a_size_is_found_from_an_extent_that_is_linear_once_simplified(extent):
+    n = lw.te.var("n")
+    x = lw.te.placeholder((n,), name="A")
+    sch = lw.Schedule(lw.te.create_prim_func([x, lw.te.compute((extent(n),), lambda i: x[i] + x[i + 2], name="B")]))
+    a, b = np.arange(10, dtype="float32"), np.zeros(8, "float32")
+    sch.transform_layout("B", "A", lambda i: (i // 4, i % 4), pad_value=0.0)
+    lw.build(sch)(lw.to_layout(sch, "A", a), b)
+    np.testing.assert_array_equal(b, a[:-2] + a[2:])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_layout_that_uses_a_size_converts_arrays(dtype):
+    m = lw.te.var("m", dtype)
+    x = lw.te.placeholder((3, m), name="X")
+    sch = lw.Schedule(lw.te.create_prim_func([x, lw.te.compute((3, m), lambda a, b: x[a, b] + 1, name="Y")]))
+    sch.transform_layout("Y", ("write", 0), lambda a, b: (a * m + b,))
+    data = np.arange(15, dtype="float32").reshape(3, 5)
+    np.testing.assert_array_equal(lw.to_layout(sch, "Y", data), data.ravel())
+    np.testing.assert_array_equal(lw.from_layout(sch, "Y", lw.build(sch)(data), (3, 5)), data + 1)
+    lw.verify(sch)
