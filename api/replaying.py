@@ -40,11 +40,14 @@ class MetaScheduleDatabase:
         return sorted((each for each in found if each.seconds and each.trace.insts), key=lambda each: each.seconds or 0)
 
     def best_trace(self, program: PrimFunc | IRModule) -> Trace:
-        """The fastest trace for `program` that replays on it. It carries the program, so it can be saved as it is."""
+        """The fastest trace for `program` that replays on it. It carries the program, so it can be saved as it is.
+
+        Parameters that the record's workload lists in `layout_free_buffers` are marked there as constants.
+        """
         ranked = self.ranked(program)
         refusals = []
         for record in ranked:
-            sch = Schedule(program)
+            sch = Schedule(record.with_constants(program))
             try:
                 record.trace.apply_to_schedule(sch)
             except TraceError as error:
@@ -98,7 +101,7 @@ def load_trace(path: PathLike, program: PrimFunc | IRModule | None) -> Trace:
 
 def _start_schedule(trace: Trace, path: PathLike, program: PrimFunc | IRModule | None) -> Schedule:
     """An empty schedule for a loaded trace. Its seed is fixed, so steps with no decision replay alike each time."""
-    if program is not None:
+    if program is not None and not is_database(check_path(path)):
         _check_program(program)
         return Schedule(program, seed=0)
     try:

@@ -6,7 +6,7 @@ Every variable is defined once in a function, and every statement node stands in
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -19,6 +19,8 @@ from loopwright.ir.hooks import specialized, to_text
 Annotations = Mapping[str, Any]
 #: The function attribute that names the constant parameters. Names outlive a change of shape or of layout.
 CONSTANTS_KEY = "loopwright.constants"
+#: TVM's attribute for the same, by position. It counts only where ours is absent.
+LAYOUT_FREE_KEY = "layout_free_buffers"
 #: The function attribute that counts the leading parameters which a frozen kernel passes by itself.
 FROZEN_KEY = "loopwright.frozen"
 
@@ -264,19 +266,26 @@ class PrimFunc:
         A schedule may then pack them in stages of their own, which `kernel.freeze` runs only once.
         """
         marked = self.constants | {self._find_array(getattr(param, "name", param)) for param in params}
-        pending: list[Stmt] = [self.body]
-        while pending:
-            if isinstance(stmt := pending.pop(), Store) and stmt.buffer in marked:
-                raise ArgumentError(f"parameter {stmt.buffer.name} cannot be a constant, because {self.name} writes it")
-            pending.extend(stmt.children)
+        if written := next((buffer for buffer in self._written() if buffer in marked), None):
+            raise ArgumentError(f"parameter {written.name} cannot be a constant, because {self.name} writes it")
         names = [param.name for param in self.params if param in marked]
         return attrs.evolve(self, attributes={**self.attributes, CONSTANTS_KEY: names}) if names else self
 
     @property
     def constants(self) -> frozenset[Buffer]:
-        """The parameters that `with_constants` marked."""
+        """The parameters that `with_constants` marked, or else the inputs among TVM's `layout_free_buffers`."""
+        if CONSTANTS_KEY not in self.attributes and isinstance(free := self.attributes.get(LAYOUT_FREE_KEY), Sequence):
+            listed = (param for at, param in enumerate(self.params) if at in [*free] and isinstance(param, Buffer))
+            return frozenset(listed).difference(self._written())
         names = self.attributes.get(CONSTANTS_KEY, ())
         return frozenset(map(self._find_array, names if isinstance(names, list | tuple) else [names]))
+
+    def _written(self) -> Iterator[Buffer]:
+        pending: list[Stmt] = [self.body]
+        while pending:
+            if isinstance(stmt := pending.pop(), Store):
+                yield stmt.buffer
+            pending.extend(stmt.children)
 
     def _find_array(self, name: object) -> Buffer:
         matches = [param for param in self.params if isinstance(name, str) and param.name == name]

@@ -15,7 +15,7 @@ from loopwright.ir.errors import ArgumentError, brief
 from loopwright.ir.expr import Buffer, Const, Expr, Var, find_constant, integer
 from loopwright.ir.hooks import specialized
 from loopwright.ir.operators import const
-from loopwright.ir.stmt import Block, PrimFunc
+from loopwright.ir.stmt import LAYOUT_FREE_KEY, Block, PrimFunc
 from loopwright.ir.strides import compact_strides
 from loopwright.ir.transform.map_accesses import map_accesses
 from loopwright.ir.visit import (
@@ -66,6 +66,10 @@ def _check_sizes(func: PrimFunc, result: PrimFunc, constants: Mapping[Var, Const
 
 def fix(func: PrimFunc, constants: Mapping[Var, Const], strides: Mapping[Buffer, Sequence[int] | None]) -> PrimFunc:
     """`func` with `constants` put in, and with new `strides` (None is compact) for some buffers. Nothing is checked."""
+    if LAYOUT_FREE_KEY in func.attributes and any(param in constants for param in func.params):
+        # Positions move as scalars leave the signature, so names take their place.
+        named = {key: value for key, value in func.with_constants().attributes.items() if key != LAYOUT_FREE_KEY}
+        func = attrs.evolve(func, attributes=named)
 
     def fixed(buffer: Buffer) -> Buffer:
         shape = tuple(substitute_index(extent, constants) for extent in buffer.shape)

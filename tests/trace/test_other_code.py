@@ -40,7 +40,7 @@ def read(lines, before="", after=""):
     ],
 )
 def test_a_line_that_may_schedule_is_refused(lines):
-    with pytest.raises(lw.TraceError, match="line 4, step 3: this (may|starts)"):
+    with pytest.raises(lw.TraceError, match=r"line 4, step 3: this (may|starts)"):
         read(lines)
 
 

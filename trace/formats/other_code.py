@@ -35,8 +35,9 @@ def is_program(statement: ast.AST) -> bool:
 def find_new_schedule(statement: ast.AST) -> str | None:
     """The name in `name = Schedule(...)`."""
     match statement:
-        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call) | ast.AnnAssign(
-            target=ast.Name(id=name), value=ast.Call() as call
+        case (
+            ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call)
+            | ast.AnnAssign(target=ast.Name(id=name), value=ast.Call() as call)
         ) if last_name(call) == "Schedule":
             return name
     return None
@@ -90,8 +91,8 @@ class OtherCode:
                 return is_schedule and attribute in _VIEWS
             case ast.Call() as call if node is not call.func:
                 return last_name(call) in self._readers
-            case ast.keyword() as keyword if isinstance(call := parents[keyword], ast.Call):
-                return last_name(call) in self._readers
+            case ast.keyword() as keyword if isinstance(caller := parents[keyword], ast.Call):
+                return last_name(caller) in self._readers
             case ast.Subscript(ctx=ast.Load()) | ast.BinOp() | ast.Starred() | ast.For() | ast.comprehension():
                 return not is_schedule
             case ast.Expr() | ast.Return() | ast.FormattedValue() | ast.Compare() | ast.Assert():

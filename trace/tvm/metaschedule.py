@@ -20,7 +20,7 @@ import attrs
 
 from loopwright.ir.errors import TraceError, brief
 from loopwright.ir.expr import Buffer, find_constant
-from loopwright.ir.stmt import Block, IRModule, PrimFunc
+from loopwright.ir.stmt import LAYOUT_FREE_KEY, Block, IRModule, PrimFunc
 from loopwright.ir.visit import walk
 from loopwright.trace.formats.document import parse_json
 from loopwright.trace.formats.files import decode_text
@@ -41,6 +41,7 @@ class TuningRecord:
     """One measured candidate. `seconds` is its mean time, or None if it was never measured or failed.
 
     `arguments` has each tensor's type and shape, and `blocks` the workload's block names; either is None if unknown.
+    `layout_free` has the positions of the parameters whose repacking was left out of the time.
     """
 
     line: int
@@ -50,12 +51,32 @@ class TuningRecord:
     target: dict[str, Any] | None
     arguments: Signature | None
     blocks: frozenset[str] | None
+    layout_free: tuple[int, ...] = ()
+
+    def with_constants(self, program: PrimFunc | IRModule) -> PrimFunc | IRModule:
+        """`program`, with the workload's layout-free parameters marked as constants."""
+        if not self.layout_free:
+            return program
+        if isinstance(program, PrimFunc):
+            return self._mark(program)
+        return IRModule({name: self._mark(func) for name, func in program.functions.items()})
+
+    def _mark(self, func: PrimFunc) -> PrimFunc:
+        free = attrs.evolve(func, attributes={LAYOUT_FREE_KEY: self.layout_free}).constants
+        is_new = not free <= func.constants and self.arguments in (None, _signature(func))
+        return func.with_constants(*free) if is_new else func
 
     def is_for(self, program: PrimFunc | IRModule) -> bool:
         """Whether nothing that the record says of its workload differs from `program`."""
         functions = list(program.functions.values()) if isinstance(program, IRModule) else [program]
         names = {stmt.name for func in functions for stmt in walk(func.body) if isinstance(stmt, Block)}
         return self.blocks in (None, names) and self.arguments in (None, *map(_signature, functions))
+
+
+@attrs.frozen
+class _Workload:
+    blocks: frozenset[str] | None = None
+    layout_free: tuple[int, ...] = ()
 
 
 @attrs.frozen
@@ -89,12 +110,12 @@ def read_database(path: str) -> tuple[list[TuningRecord], list[DamagedLine]]:
     workloads_path = os.path.join(os.path.dirname(records_path), WORKLOADS_FILE)
     records: list[TuningRecord] = []
     damaged: list[DamagedLine] = []
-    workloads: list[frozenset[str] | None] = []
+    workloads: list[_Workload] = []
     for number, line in _lines(workloads_path) if os.path.isfile(workloads_path) else ():
         try:
-            workloads.append(_read_block_names(line))
+            workloads.append(_read_workload(line))
         except TraceError as error:
-            workloads.append(None)
+            workloads.append(_Workload())
             damaged.append(DamagedLine(workloads_path, number, str(error)))
     for number, line in _lines(records_path):
         try:
@@ -130,15 +151,16 @@ def _parse_line(line: str) -> Any:
     return parse_json(re.sub(r"\\\\|(?:\\x[89a-fA-F][0-9a-fA-F])++", unescape, line) if "\\x" in line else line)
 
 
-def _read_record(number: int, line: str, workloads: list[frozenset[str] | None]) -> TuningRecord:
+def _read_record(number: int, line: str, workloads: list[_Workload]) -> TuningRecord:
     match _parse_line(line):
         case [int(workload), [list(trace), list() | None as times, dict() | None as target, list() | None as tensors]]:
             measured = [NUMBER.check(time) for time in times or ()]
             is_timed = bool(measured) and all(0 < time < _FAILED for time in measured)
             seconds = statistics.fmean(measured) if is_timed else None
-            blocks = workloads[workload] if workload in range(len(workloads)) else None
+            known = workloads[workload] if workload in range(len(workloads)) else _Workload()
             arguments = None if tensors is None else tuple(map(_read_tensor, tensors))
-            return TuningRecord(number, workload, Trace.from_json(trace), seconds, target, arguments, blocks)
+            steps = Trace.from_json(trace)
+            return TuningRecord(number, workload, steps, seconds, target, arguments, known.blocks, known.layout_free)
         case other:
             raise TraceError(f"a record must be [workload, [trace, times, target, arguments]], not {brief(other)}")
 
@@ -151,8 +173,7 @@ def _read_tensor(entry: object) -> tuple[str, tuple[Any, ...]]:
             raise TraceError(f'an argument must be ["TENSOR", type, shape], not {brief(entry)}')
 
 
-def _read_block_names(line: str) -> frozenset[str] | None:
-    """The names of a workload's blocks, or None if its graph has a schema that does not show them."""
+def _read_workload(line: str) -> _Workload:
     match _parse_line(line):
         case [str() | int(), str(encoded)]:
             try:
@@ -162,8 +183,13 @@ def _read_block_names(line: str) -> frozenset[str] | None:
         case other:
             raise TraceError(f"a workload must be [hash, base64], not {brief(other)}")
     nodes = graph.get("nodes") if isinstance(graph, dict) else None
+    return _Workload(_find_block_names(nodes), _find_layout_free(nodes)) if isinstance(nodes, list) else _Workload()
+
+
+def _find_block_names(nodes: list[Any]) -> frozenset[str] | None:
+    """The names of a workload's blocks, or None if its graph has a schema that does not show them."""
     names = set()
-    for node in nodes if isinstance(nodes, list) else ():
+    for node in nodes:
         match node:
             case {"type": str(kind), "data": {"name_hint": name}} | {
                 "type_key": str(kind),
@@ -174,13 +200,48 @@ def _read_block_names(line: str) -> frozenset[str] | None:
     return frozenset(filter(None, names)) if names and None not in names else None
 
 
-def _find_string(nodes: Any, field: object) -> str | None:
+def _find_layout_free(nodes: list[Any]) -> tuple[int, ...]:
+    """The attribute `layout_free_buffers`. Older releases list a map's keys apart from its values."""
+    for node in nodes:
+        match node:
+            case {"type": "ffi.Map", "data": list(items)}:
+                keys, values = [_find_string(nodes, key) for key in items[::2]], items[1::2]
+            case {"keys": list(keys), "data": list(values)}:
+                pass
+            case _:
+                continue
+        for key, value in zip(keys, values, strict=False):
+            if key == LAYOUT_FREE_KEY and isinstance(listed := _find_node(nodes, value).get("data"), list):
+                return tuple(number for item in listed if (number := _find_position(nodes, item)) is not None)
+    return ()
+
+
+def _find_position(nodes: list[Any], field: object) -> int | None:
+    match _find_node(nodes, field):
+        case {"type": "ir.IntImm", "data": {"value": inner}}:
+            number = _find_node(nodes, inner).get("data") if _find_node(nodes, inner).get("type") == "int" else inner
+        case {"attrs": {"value": number}} | {"data": number}:
+            pass
+        case _:
+            return None
+    return int(str(number)) if _is_number(number) else None
+
+
+def _is_number(field: object) -> bool:
+    return isinstance(field, int | str) and re.fullmatch(r"[0-9]{1,9}", str(field)) is not None
+
+
+def _find_node(nodes: list[Any], field: object) -> dict[str, Any]:
+    """The node with this number, or an empty one."""
+    node = nodes[int(str(field))] if _is_number(field) and int(str(field)) < len(nodes) else None
+    return node if isinstance(node, dict) else {}
+
+
+def _find_string(nodes: list[Any], field: object) -> str | None:
     """A string field, which a release stores either in place or as the number of a node."""
     if isinstance(field, str) and not field.isdecimal():
         return field
-    if not re.fullmatch(r"[0-9]{1,9}", str(field)) or int(str(field)) >= len(nodes):
-        return None
-    match nodes[int(str(field))]:
+    match _find_node(nodes, field):
         case {"data": str(text)} | {"repr_str": str(text)}:
             return text
         case _:
