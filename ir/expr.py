@@ -38,9 +38,11 @@ _SHALLOW = 5
 MATH_FUNCTIONS = {
     **dict.fromkeys(("exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt"), 1),
     **dict.fromkeys(("tanh", "sigmoid", "erf", "sin", "cos", "tan", "floor", "ceil", "trunc", "round"), 1),
-    "pow": 2,
-    "fmod": 2,
+    **dict.fromkeys(("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "expm1", "cbrt"), 1),
+    **dict.fromkeys(("pow", "fmod", "atan2", "hypot", "copysign", "nextafter", "ldexp"), 2),
 }
+#: Functions of an integer's bits: the ones, the leading zeros and the trailing zeros. All bits of 0 count as both.
+BIT_COUNTS = ("popcount", "clz", "ctz")
 
 
 class Expr:
@@ -240,7 +242,10 @@ class Binary(Operation):
 
 
 class Call(Operation):
-    """One of `MATH_FUNCTIONS`, or "neg", "abs", "not", "~" or "isnan", applied to `args`."""
+    """One of `MATH_FUNCTIONS` or `BIT_COUNTS`, or "neg", "abs", "not", "~", "isnan" or "reinterpret", of `args`.
+
+    "pow" also takes integers. "reinterpret" reads the bits of a float as an integer `dtype`, or the reverse.
+    """
 
     __slots__ = ("args", "op")
     __match_args__ = ("op", "args", "dtype")

@@ -183,7 +183,7 @@ def call(op: str, *args: Operand) -> Expr:
     elif not is_float(dtype):
         if op in ("floor", "ceil", "trunc", "round"):
             return operands[0]
-        if count == 2:
+        if op in ("pow", "fmod", "nextafter"):
             raise ParseError(f"{op} needs a float operand, not two of {dtype}")
         dtype = "float32"
     return Call(op, tuple(cast(dtype, operand) for operand in operands), "bool" if op == "isnan" else dtype)

@@ -81,6 +81,14 @@ def problems():
             "tan(r) = r + r^3 P(r^2), for |r| <= pi / 4",
             (of_root(lambda r: (mp.tan(r) - r) / r**3), of_root(lambda r: 2 * r**3 / mp.tan(r)), 0, TRIG_BOUND),
         ),
+        "ASIN": (
+            "asin(x) = x + x^3 P(x^2), for |x| <= 1 / 2",
+            (of_root(lambda x: (mp.asin(x) - x) / x**3), of_root(lambda x: 2 * x**3 / mp.asin(x)), 0, 0.25),
+        ),
+        "ATAN": (
+            "atan(x) = x + x^3 P(x^2), for |x| <= 1",
+            (of_root(lambda x: (mp.atan(x) - x) / x**3), of_root(lambda x: x**3 / mp.atan(x)), 0, 1),
+        ),
     }
 
 
@@ -100,6 +108,9 @@ def main():
     for name, (meaning, problem) in problems().items():
         table = {dtype: fit(*problem, tolerance) for dtype, tolerance in TOLERANCES.items()}
         print(f"#: {meaning}.\n{name} = {table!r}")
+    root = (lambda f: mp.cbrt(1 + f)), (lambda f: 1 / mp.cbrt(1 + f)), mp.sqrt(0.5) - 1, mp.sqrt(2) - 1
+    table = {dtype: fit(*root, mp.sqrt(tolerance) / 4) for dtype, tolerance in TOLERANCES.items()}
+    print(f"#: cbrt(1 + f) = P(f), to over half the bits, for 1 + f between sqrt(1/2) and sqrt(2).\nCBRT = {table!r}")
     tolerance = TOLERANCES["float64"]
     near = of_root(lambda x: mp.erf(x) / x - 1), of_root(lambda x: x / mp.erf(x) / 2)
     far = (lambda t: mp.log(mp.erfc(1 + t))), (lambda t: max(mp.erfc(1 + t), tolerance * 50))

@@ -6,11 +6,11 @@ An integer's bounds follow it through casts and operators, so that a sum of byte
 from __future__ import annotations
 
 from loopwright.backends.microops.nodes import HIGHEST, Node, Op
-from loopwright.backends.microops.powers import find_power
+from loopwright.backends.microops.powers import find_power, integer_power
 from loopwright.backends.microops.values import Graph
 from loopwright.ir.arith.intervals import Interval, bound_binary
 from loopwright.ir.dtypes import BITS, computed_in, integer_limits, integer_type, is_float, is_integer, is_signed, wrap
-from loopwright.ir.expr import MATH_FUNCTIONS
+from loopwright.ir.expr import BIT_COUNTS, MATH_FUNCTIONS
 
 DIRECT = {
     "+": Op.ADD,
@@ -74,9 +74,18 @@ def _binary(graph: Graph, op: str, a: Node, b: Node) -> Node:
     return divide(graph, a, b, op in ("//", "%"))[op in ("%", "truncmod")]
 
 
-def apply_call(graph: Graph, op: str, arguments: list[Node]) -> Node:
+def apply_call(graph: Graph, op: str, arguments: list[Node], dtype: str = "") -> Node:
+    """`dtype` is the result's type, for the functions whose operands do not give it."""
     value = arguments[0]
-    if (wide := computed_in(value.dtype)) != value.dtype:
+    if op == "reinterpret":
+        return graph.pure(Op.REINTERPRET, dtype, value.lanes, (value,))
+    if op in BIT_COUNTS:
+        count = graph.pure(Op.MATH, value.dtype, value.lanes, (value,), op)
+        return graph.convert(count, dtype).within(0, BITS[value.dtype])
+    if op == "pow" and not is_float(value.dtype):
+        is_two = value.low == value.high == 2
+        return _shift(graph, "<<", graph.like(1, value), arguments[1]) if is_two else integer_power(graph, *arguments)
+    if (wide := computed_in(value.dtype)) != value.dtype and op != "nextafter":
         result = apply_call(graph, op, [cast(graph, argument, wide) for argument in arguments])
         return result if result.dtype == "bool" else graph.convert(result, value.dtype)
     is_fixed_power = op == "pow" and arguments[1].op is Op.CONSTANT and type(arguments[1].argument) is not tuple

@@ -114,7 +114,7 @@ class ExpressionBuilder:
         elif type(expr) is Cast:
             value = arithmetic.cast(graph, self._find(expr.value) or (yield self._compound(expr.value)), expr.dtype)
         elif type(expr) is Call:
-            value = arithmetic.apply_call(graph, expr.op, (yield each(map(self._value, expr.args))))
+            value = arithmetic.apply_call(graph, expr.op, (yield each(map(self._value, expr.args))), expr.dtype)
         elif type(expr) is Select:
             value = yield self._select(expr)
         elif type(expr) is Load:

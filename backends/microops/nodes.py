@@ -51,7 +51,7 @@ class Op(enum.IntEnum):
     MATH = enum.auto()  # arguments; the function's name
     SELECT = enum.auto()  # condition (a scalar, or one for each lane), if true, if false
     CONVERT = enum.auto()  # From a float to an integer, the result is unspecified where it does not fit.
-    REINTERPRET = enum.auto()  # The same bits as another type, with another number of lanes.
+    REINTERPRET = enum.auto()  # The same bits as another type, perhaps with another number of lanes.
     DOT = enum.auto()  # sum, a, b; a's element type. Adds the products of the narrow integers within each int32.
 
     SPLAT = enum.auto()

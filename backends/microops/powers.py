@@ -1,12 +1,15 @@
-"""Powers with a small constant exponent, as products and square roots. They keep pow's special cases and its 4 ULP."""
+"""Powers as products and square roots: those of integers, and those of floats with a small constant exponent.
+
+The latter keep pow's special cases and its 4 ULP.
+"""
 
 from __future__ import annotations
 
 import math
 
-from loopwright.backends.microops.nodes import Node, Op
+from loopwright.backends.microops.nodes import HIGHEST, Node, Op
 from loopwright.backends.microops.values import Graph
-from loopwright.ir.dtypes import BITS
+from loopwright.ir.dtypes import BITS, integer_limits, is_signed
 
 #: Each product or quotient may be off by an ULP, and a square doubles the error so far.
 _EXPONENTS = range(-2, 5)
@@ -40,3 +43,21 @@ def _whole_power(graph: Graph, base: Node, exponent: int) -> Node:
         if bit == "1":
             result = graph.binary(Op.MULTIPLY, result, base)
     return result
+
+
+def integer_power(graph: Graph, base: Node, exponent: Node) -> Node:
+    """One squaring for each bit that the exponent may have. A negative one leaves only the powers of 1 and -1."""
+    if exponent.op is Op.CONSTANT and type(exponent.argument) is not tuple and exponent.argument > 0:
+        return _whole_power(graph, base, exponent.argument)
+    most = integer_limits(base.dtype)[1]
+    if exponent.low >= 0 and exponent.high < HIGHEST:
+        most = min(most, exponent.high)
+    zero, result, square = graph.like(0, exponent), graph.like(1, base), base
+    for bit in range(max(most.bit_length(), 1)):
+        is_set = graph.binary(Op.NOT_EQUAL, graph.binary(Op.AND, exponent, graph.like(1 << bit, exponent)), zero)
+        result = graph.select(is_set, graph.binary(Op.MULTIPLY, result, square), result)
+        square = graph.binary(Op.MULTIPLY, square, square)
+    if exponent.low >= 0 or not is_signed(base.dtype):
+        return result
+    is_unit = graph.either(*(graph.binary(Op.EQUAL, base, graph.like(unit, base)) for unit in (1, -1)))
+    return graph.select(graph.either(is_unit, graph.binary(Op.LESS_EQUAL, zero, exponent)), result, zero)

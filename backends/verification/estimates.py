@@ -17,6 +17,7 @@ import attrs
 from loopwright.ir.dtypes import TYPES, is_float
 from loopwright.ir.expr import (
     COMPARISONS,
+    FALSE,
     LOGICAL,
     Binary,
     Buffer,
@@ -38,7 +39,7 @@ WIDE = "float64"
 NO_ERROR = const(0, WIDE)
 _UNKNOWN = const(math.inf, WIDE)
 _MATH_ROUNDINGS = 8  # 4 ULP, in half ULPs
-_EXACT_FUNCTIONS = frozenset({"floor", "ceil", "trunc", "round"})
+_EXACT_FUNCTIONS = frozenset({"floor", "ceil", "trunc", "round", "copysign"})
 #: A shared node is estimated under this many guards. After that it is estimated once more, under `_IN_BOUNDS`.
 _MAX_GUARDS = 4
 #: The guard under which each load is made only if its element exists, which is safe on every path.
@@ -132,6 +133,9 @@ class Estimator:
                 b = yield self._settled(expr.b, _both(guard, a.value if expr.op == "and" else call("not", a.value)))
                 return Estimate(binary(expr.op, a.value, b.value), total(a.error, b.error))
         operands = yield from each(self._settled(operand, guard) for operand in expr.operands)
+        if isinstance(expr, Call) and expr.op == "reinterpret":  # Only an exact value has known bits.
+            value = widened(expr.with_operands((cast(expr.args[0].dtype, operands[0].value),)))
+            return Estimate(value, operands[0].error and self._doubt(operands[0].error, FALSE))
         if is_float(expr.operands[0].dtype):
             return self._on_floats(expr, operands)
         error = total(*(operand.error for operand in operands))

@@ -4,26 +4,31 @@ from __future__ import annotations
 
 from loopwright.ir.arith.index import Index, Opaque
 from loopwright.ir.dtypes import is_float
-from loopwright.ir.expr import MATH_FUNCTIONS, Binary, Call, Cast, Const, Expr, Var
+from loopwright.ir.expr import BIT_COUNTS, MATH_FUNCTIONS, Binary, Call, Cast, Const, Expr, Var
 
 MATH_COST = 20
 DIVISION_COST = 4
 #: The iterations that a `while` loop is taken to have.
 WHILE_TRIPS = 16
 
-#: The math functions that are one instruction.
-_NATIVE_MATH = {"sqrt": DIVISION_COST, "floor": 1, "ceil": 1, "trunc": 1, "round": 1}
+#: The functions that are much cheaper or dearer than an exponential.
+_MATH_COSTS = {
+    **dict.fromkeys(("floor", "ceil", "trunc", "round", "copysign"), 1),
+    **dict.fromkeys((*BIT_COUNTS, "nextafter"), 6),
+    **dict.fromkeys(("asinh", "acosh", "atanh", "cbrt"), 2 * MATH_COST),
+    "sqrt": DIVISION_COST,
+}
 
 
 def math_cost(name: str) -> int:
-    return _NATIVE_MATH.get(name, MATH_COST)
+    return _MATH_COSTS.get(name, MATH_COST)
 
 
 def operation_cost(expr: Expr) -> int:
     """The cost of `expr` without its operands. Index arithmetic is free, since addressing absorbs it."""
     if isinstance(expr, (Var, Const, Index)) or _only_rounds(expr):
         return 0
-    if isinstance(expr, Call) and expr.op in MATH_FUNCTIONS:
+    if isinstance(expr, Call) and (expr.op in MATH_FUNCTIONS or expr.op in BIT_COUNTS):
         return math_cost(expr.op)
     return DIVISION_COST if isinstance(expr, Binary) and expr.op == "/" else 1
 

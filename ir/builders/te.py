@@ -16,9 +16,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopwright.ir import operators
+from loopwright.ir import functions, operators
 from loopwright.ir.builders.tensors import Reduced, Reduction, Stage, Tensor, TensorBuffer, assemble
-from loopwright.ir.builders.values import ReduceAxis, Value, apply, build, combine, type_name, unwrap
+from loopwright.ir.builders.values import ReduceAxis, Value, build, call_function, combine, type_name, unwrap
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import ZERO, Expr, Var, find_constant, is_index
 from loopwright.ir.stmt import PrimFunc
@@ -31,6 +31,12 @@ __all__ = [
     "exp2", "exp10", "floor", "floordiv", "floormod", "fmod", "if_then_else", "isnan", "log", "log1p", "log2", "log10",
     "max", "max_value", "min", "min_value", "placeholder", "power", "reduce_axis", "round", "rsqrt", "select",
     "sigmoid", "sin", "size_var", "sqrt", "sum", "tan", "tanh", "trunc", "truncdiv", "truncmod", "var",
+]  # fmt: skip
+__all__ += [
+    "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan",
+    "atan2", "atanh", "cbrt", "clz", "copysign", "cosh", "ctz", "expm1", "hypot", "isfinite", "isinf", "ldexp",
+    "logaddexp", "nearbyint", "nextafter", "popcount", "pow", "q_multiply_shift", "reinterpret", "sign", "signbit",
+    "sinh",
 ]  # fmt: skip
 
 
@@ -236,9 +242,14 @@ def any(*conditions: Any) -> Value:
     return _joined("or", conditions)
 
 
+def reinterpret(dtype: Any, value: Any) -> Value:
+    """The bits of `value`, read as a `dtype` of the same width."""
+    return build(functools.partial(functions.reinterpret, type_name(dtype)), value)
+
+
 def _function(op: str) -> Callable[..., Value]:
     def function(*args: Any) -> Value:
-        return apply(op, *args)
+        return call_function(op, *args)
 
     function.__name__ = function.__qualname__ = op
     function.__doc__ = f"The function {op}, as `T.{op}` in program text."
@@ -249,4 +260,10 @@ exp, exp2, exp10, log, log2, log10, log1p = map(_function, ("exp", "exp2", "exp1
 sqrt, rsqrt, tanh, sigmoid, erf, isnan = map(_function, ("sqrt", "rsqrt", "tanh", "sigmoid", "erf", "isnan"))
 sin, cos, tan, power, fmod = map(_function, ("sin", "cos", "tan", "pow", "fmod"))
 floor, ceil, trunc, round, abs = map(_function, ("floor", "ceil", "trunc", "round", "abs"))
+asin, acos, atan, atan2, sinh, cosh = map(_function, ("asin", "acos", "atan", "atan2", "sinh", "cosh"))
+asinh, acosh, atanh, expm1, hypot, cbrt = map(_function, ("asinh", "acosh", "atanh", "expm1", "hypot", "cbrt"))
+arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh = asin, acos, atan, atan2, asinh, acosh, atanh
+sign, signbit, copysign, nextafter, ldexp = map(_function, ("sign", "signbit", "copysign", "nextafter", "ldexp"))
+isinf, isfinite, logaddexp, nearbyint, pow = map(_function, ("isinf", "isfinite", "logaddexp", "nearbyint", "pow"))
+popcount, clz, ctz, q_multiply_shift = map(_function, ("popcount", "clz", "ctz", "q_multiply_shift"))
 floordiv, floormod, truncdiv, truncmod = (functools.partial(combine, op) for op in ("//", "%", "truncdiv", "truncmod"))

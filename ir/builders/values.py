@@ -11,6 +11,7 @@ import numpy as np
 from loopwright.ir import operators
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import Expr, Var, find_constant
+from loopwright.ir.functions import FUNCTIONS, power
 from loopwright.ir.limits import MAX_EXPRESSION_DEPTH
 from loopwright.ir.operators import Operand
 
@@ -62,7 +63,10 @@ class Value:
         return apply("~", self)
 
     def __pow__(self, other: Any) -> Value:
-        return apply("pow", self, other)
+        return build(power, self, other)
+
+    def __rpow__(self, other: Any) -> Value:
+        return build(power, other, self)
 
     __add__, __radd__ = _operator("+"), _operator("+", True)
     __sub__, __rsub__ = _operator("-"), _operator("-", True)
@@ -119,6 +123,14 @@ def combine(op: str, a: Any, b: Any) -> Value:
 
 def apply(op: str, *args: Any) -> Value:
     return build(lambda *operands: operators.call(op, *operands), *args)
+
+
+def call_function(name: str, *args: Any) -> Value:
+    """One of `FUNCTIONS`."""
+    parameters, constructor = FUNCTIONS[name]
+    if len(args) != (count := len(parameters)):
+        raise ParseError(f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}")
+    return build(constructor, *args)
 
 
 def wrap_size(size: Expr) -> int | Value:

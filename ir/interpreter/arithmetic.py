@@ -48,6 +48,7 @@ def _whole(rounding: Callable[[float], int]) -> Unary:
 
 
 _divide, _exp, _sqrt = _total(operator.truediv, np.divide), _total(math.exp, np.exp), _total(math.sqrt, np.sqrt)
+_ldexp = _total(math.ldexp, np.ldexp)
 
 COMPARE: dict[str, Dyadic] = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
@@ -73,6 +74,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         name: _total(getattr(math, name), getattr(np, name))
         for name in ("exp", "exp2", "log", "log2", "log10", "log1p", "sqrt", "tanh", "sin", "cos", "tan", "fmod")
     },
+    **{name: _total(getattr(math, name), getattr(np, name)) for name in ("sinh", "cosh", "expm1", "hypot", "copysign")},
+    **{
+        f"a{name}": _total(getattr(math, f"a{name}"), getattr(np, f"arc{name}"))
+        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+    },
+    "cbrt": lambda x: float(np.cbrt(np.longdouble(x))),  # In a double, the C library misses the roots of some cubes.
+    "ldexp": lambda x, n: n if n != n else _ldexp(x, int(min(max(n, -4096), 4096))),
     **{"floor": _whole(math.floor), "ceil": _whole(math.ceil), "trunc": _whole(math.trunc), "round": _whole(round)},
     "erf": math.erf,
     "pow": _total(math.pow, np.power),
@@ -80,6 +88,30 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: _divide(1.0, _sqrt(x)),
     "sigmoid": lambda x: 1 / (1 + _exp(-x)) if x >= 0 else _exp(x) / (1 + _exp(x)),
 }
+
+
+def _integer_power(base: int, exponent: int) -> int:
+    if exponent < 0:
+        return base ** (exponent % 2) if abs(base) == 1 else 0
+    return pow(base, exponent, 1 << 64)
+
+
+def function_of(op: str, source: str, dtype: str) -> Callable[..., Any]:
+    """The meaning of a `Call` from operands of type `source` to `dtype`, before its result is narrowed."""
+    bits = BITS[source]
+    if op == "reinterpret":
+        return lambda x: np.array(x, source).view(dtype).item()
+    if op == "nextafter":
+        return np.errstate(all="ignore")(
+            lambda x, y: np.nextafter(np.array(x, dtype), np.array(y, dtype)).item() if x != y else y
+        )
+    on_integers: dict[str, Callable[..., int]] = {
+        "pow": _integer_power,
+        "popcount": lambda x: (x % (1 << bits)).bit_count(),
+        "clz": lambda x: bits - (x % (1 << bits)).bit_length(),
+        "ctz": lambda x: (x & -x).bit_length() - 1 if x else bits,
+    }
+    return on_integers[op] if op in on_integers and not is_float(source) else FUNCTIONS[op]
 
 
 def narrowing(dtype: str) -> Unary:

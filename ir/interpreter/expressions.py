@@ -18,11 +18,11 @@ from loopwright.ir.expr import LOGICAL, Binary, Buffer, Call, Cast, Const, Expr,
 from loopwright.ir.graph import fold
 from loopwright.ir.interpreter.arithmetic import (
     COMPARE,
-    FUNCTIONS,
     ON_FLOATS,
     ON_INTEGERS,
     Dyadic,
     conversion,
+    function_of,
     narrowing,
 )
 
@@ -196,7 +196,7 @@ class ExpressionCompiler:
             case Binary():
                 return self._binary(expr)
             case Call():
-                function, narrow = FUNCTIONS[expr.op], narrowing(expr.dtype)
+                function, narrow = function_of(expr.op, expr.args[0].dtype, expr.dtype), narrowing(expr.dtype)
                 args = [self.data(arg) for arg in expr.args]
                 return lambda frame: narrow(function(*[arg(frame) for arg in args]))
             case Cast():

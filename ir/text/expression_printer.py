@@ -144,6 +144,8 @@ def _format_node(expr: Expr, operands: Sequence[_Text], names: Names) -> _Text:
             prefix, precedence = _PREFIXES[expr.op]
             operand = _format_typed(value) if isinstance(value, Const) else _enclosed(operands[0], _UNARY)
             return prefix + operand, precedence
+        case Call(op="reinterpret"):
+            return f'T.reinterpret("{expr.dtype}", {operands[0][0]})', _ATOM
         case Binary() | Call():
             return f"T.{expr.op}({_format_list(operands)})", _ATOM
         case Cast():

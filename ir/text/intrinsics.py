@@ -11,7 +11,8 @@ from typing import Any
 from loopwright.ir import operators
 from loopwright.ir.dtypes import BITS, is_float
 from loopwright.ir.errors import ParseError
-from loopwright.ir.expr import MATH_FUNCTIONS, Buffer, Cast, Expr
+from loopwright.ir.expr import Buffer, Cast, Expr
+from loopwright.ir.functions import FUNCTIONS, power, reinterpret
 from loopwright.ir.operators import Operand, as_expr, binary, call, check_dtype, const
 
 _MAX_NUMBER_BITS = 1024
@@ -23,10 +24,6 @@ _BINARY_NAMES = {
     **{"min": "min", "Min": "min", "max": "max", "Max": "max", "indexdiv": "//", "indexmod": "%"},
     **{"LT": "<", "LE": "<=", "GT": ">", "GE": ">=", "EQ": "==", "NE": "!=", "And": "and", "Or": "or"},
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "shift_left": "<<", "shift_right": ">>"},
-}
-_CALL_NAMES = {
-    **{name: name for name in (*MATH_FUNCTIONS, "abs", "isnan")},
-    **{"fabs": "abs", "nearbyint": "round", "power": "pow", "Not": "not", "bitwise_not": "~"},
 }
 _ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv},
@@ -55,9 +52,7 @@ def operand(value: object) -> Operand:
 def apply_operator(op: str, a: Operand, b: Operand) -> Operand:
     """`a op b`. Two bare numbers give the bare number that Python would."""
     if isinstance(a, Expr) or isinstance(b, Expr):
-        if op == "**":
-            raise ParseError("** works only on two numbers; use T.pow, or multiply")
-        return binary(op, a, b)
+        return power(a, b) if op == "**" else binary(op, a, b)
     try:
         result = None if op in ("**", "<<") and abs(b) > _MAX_NUMBER_BITS else _ON_NUMBERS[op](a, b)
     except (ArithmeticError, TypeError, ValueError) as error:
@@ -94,11 +89,6 @@ def _ceildiv(a: object, b: object) -> Operand:
     return apply_operator("//", apply_operator("+", operand(a), apply_operator("-", divisor, 1)), divisor)
 
 
-def _compare_with_infinity(op: str, value: object) -> Expr:
-    magnitude = call("abs", operand(value))
-    return binary(op, magnitude, const(math.inf, magnitude.dtype if is_float(magnitude.dtype) else "float32"))
-
-
 def _on_operands(function: Callable[..., Expr]) -> Callable[..., Expr]:
     return lambda *args: function(*map(operand, args))
 
@@ -106,10 +96,10 @@ def _on_operands(function: Callable[..., Expr]) -> Callable[..., Expr]:
 #: Each function's parameter names and its implementation.
 INTRINSICS: dict[str, tuple[tuple[str, ...], Callable[..., Operand]]] = {
     **{name: (("a", "b"), _on_operands(functools.partial(binary, op))) for name, op in _BINARY_NAMES.items()},
-    **{
-        name: (("x", "y")[: MATH_FUNCTIONS.get(op, 1)], _on_operands(functools.partial(call, op)))
-        for name, op in _CALL_NAMES.items()
-    },
+    **{name: (parameters, _on_operands(function)) for name, (parameters, function) in FUNCTIONS.items()},
+    "Not": (("a",), _on_operands(functools.partial(call, "not"))),
+    "bitwise_not": (("x",), _on_operands(functools.partial(call, "~"))),
+    "reinterpret": (("dtype", "value"), lambda dtype, value: reinterpret(dtype, operand(value))),
     **{dtype: (("value",), functools.partial(_literal, dtype)) for dtype in BITS},
     "Cast": (("dtype", "value"), explicit_cast),
     "cast": (("value", "dtype"), lambda value, dtype: explicit_cast(dtype, value)),
@@ -120,8 +110,6 @@ INTRINSICS: dict[str, tuple[tuple[str, ...], Callable[..., Operand]]] = {
     "min_value": (("dtype",), operators.lowest),
     "max_value": (("dtype",), operators.highest),
     "infinity": (("dtype",), functools.partial(const, math.inf)),
-    "isinf": (("x",), functools.partial(_compare_with_infinity, "==")),
-    "isfinite": (("x",), functools.partial(_compare_with_infinity, "<")),
     "ceildiv": (("lhs", "rhs"), _ceildiv),
     "target": (("config",), lambda config: config),
     "likely": (("cond",), operand),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from loopwright.backends.llvm.math import elementary
+from loopwright.backends.llvm.math import algebraic, elementary, inverse
 from loopwright.backends.llvm.math.lanes import Lanes, Writer
 from loopwright.backends.targets.cpu import Target
 from loopwright.ir.dtypes import computed_in
@@ -37,6 +37,25 @@ _FORMULAS: dict[str, Callable[..., Lanes]] = {
     "round": lambda x: x.intrinsic("roundeven"),
     "pow": elementary.power,
     "fmod": lambda x, y: x % y,
+    "expm1": elementary.expm1,
+    "sinh": elementary.sinh,
+    "cosh": elementary.cosh,
+    "asin": inverse.asin,
+    "acos": inverse.acos,
+    "atan": inverse.atan,
+    "atan2": inverse.atan2,
+    "asinh": inverse.asinh,
+    "acosh": inverse.acosh,
+    "atanh": inverse.atanh,
+    "hypot": algebraic.hypot,
+    "cbrt": algebraic.cbrt,
+    "ldexp": algebraic.ldexp,
+    "nextafter": algebraic.nextafter,
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
+    "popcount": lambda x: x.intrinsic("ctpop"),
+    # The flag says that 0 has a defined result.
+    "clz": lambda x: x.intrinsic("ctlz", Lanes(Writer(1, False), "bool", "false")),
+    "ctz": lambda x: x.intrinsic("cttz", Lanes(Writer(1, False), "bool", "false")),
 }
 _TRIGONOMETRIC = ("sin", "cos", "tan")
 
@@ -51,8 +70,8 @@ def define_math(op: str, dtype: str, lanes: int, target: Target) -> tuple[str, d
 def math_definitions(op: str, dtype: str, lanes: int, has_fma: bool, attributes: str) -> tuple[tuple[str, str], ...]:
     writer = Writer(lanes, has_fma)
     symbol = f"math.{op}.{writer.suffix_of(dtype)}"
-    parameters = [Lanes(writer, dtype, f"%{name}") for name in "xy"[: MATH_FUNCTIONS[op]]]
-    wide = computed_in(dtype)
+    parameters = [Lanes(writer, dtype, f"%{name}") for name in "xy"[: MATH_FUNCTIONS.get(op, 1)]]
+    wide = dtype if op == "nextafter" else computed_in(dtype)
     operands = [value if wide == dtype else value.convert("fpext", wide) for value in parameters]
     result = _FORMULAS[op](*operands)
     helpers = []

@@ -39,7 +39,7 @@ class _Format(NamedTuple):
         return int.from_bytes(struct.pack(">f" if self.width == 32 else ">d", value))
 
 
-_FORMATS = {"float32": _Format.of("float32", 10.0, 4.0), "float64": _Format.of("float64", 20.0, 6.0)}
+FORMATS = {"float32": _Format.of("float32", 10.0, 4.0), "float64": _Format.of("float64", 20.0, 6.0)}
 
 
 def _log_of_two(base: float, dtype: str) -> tuple[float, ...]:
@@ -48,13 +48,13 @@ def _log_of_two(base: float, dtype: str) -> tuple[float, ...]:
 
 def _clamp_exponent(x: Lanes, base: float) -> Lanes:
     """Beyond these bounds, the power is 0 or infinite."""
-    form, unit = _FORMATS[x.dtype], math.log(2, base)
+    form, unit = FORMATS[x.dtype], math.log(2, base)
     return x.at_least(-(form.bias + form.fraction_bits + 2) * unit).at_most((form.bias + 2) * unit)
 
 
 def _round_exponent(x: Lanes, base: float, offset: int) -> tuple[Lanes, Lanes]:
     """The integer n nearest to log2(base^x): as a float, and plus `offset` in the low bits of an integer."""
-    rounder = _FORMATS[x.dtype].rounder + offset
+    rounder = FORMATS[x.dtype].rounder + offset
     shifted = x.multiply_add(math.log2(base), rounder)
     return shifted - rounder, shifted.reinterpret()
 
@@ -69,21 +69,58 @@ def _reduce_exponent(x: Lanes, base: float, offset: int) -> tuple[Lanes, Lanes]:
 
 def _scale(value: Lanes, twice_biased: Lanes) -> Lanes:
     """`value` times 2^n, in two steps, so that it overflows and goes subnormal as it should."""
-    shift = _FORMATS[value.dtype].fraction_bits
+    shift = FORMATS[value.dtype].fraction_bits
     first = twice_biased >> 1 << shift
     return value * first.reinterpret() * ((twice_biased << shift) - first).reinterpret()
 
 
 def exp(x: Lanes, base: float = math.e) -> Lanes:
-    r, bits = _reduce_exponent(_clamp_exponent(x, base), base, 2 * _FORMATS[x.dtype].bias)
+    r, bits = _reduce_exponent(_clamp_exponent(x, base), base, 2 * FORMATS[x.dtype].bias)
     return _scale(r.polynomial((1, 1, *coefficients.EXP[x.dtype])), bits)
 
 
-def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
-    """q and 2^n, such that exp(x) = (1 + q) 2^n, for an `x` whose result is a normal number."""
-    form = _FORMATS[x.dtype]
-    r, bits = _reduce_exponent(x, math.e, form.bias)
+def _exp_parts(x: Lanes, shift: int = 0) -> tuple[Lanes, Lanes]:
+    """q and 2^(n + shift), such that exp(x) = (1 + q) 2^n, for an `x` whose result is a normal number."""
+    form = FORMATS[x.dtype]
+    r, bits = _reduce_exponent(x, math.e, form.bias + shift)
     return (r * r).multiply_add(r.polynomial(coefficients.EXP[x.dtype]), r), (bits << form.fraction_bits).reinterpret()
+
+
+def _is_tiny(x: Lanes) -> Lanes:
+    """Where x^2 is lost beside x."""
+    return abs(x) < 2.0 ** -(FORMATS[x.dtype].fraction_bits + 2)
+
+
+def expm1(x: Lanes) -> Lanes:
+    """Half of the result is computed, since 2^n may overflow where the result does not."""
+    form, unit = FORMATS[x.dtype], math.log(2)
+    clamped = x.at_least(-(form.fraction_bits + 3) * unit).at_most((form.bias + 1.25) * unit)
+    q, half_power = _exp_parts(clamped, -1)
+    return (q.multiply_add(half_power, half_power - 0.5) * 2).replace(_is_tiny(x), x)
+
+
+def _hyperbolic(x: Lanes, is_sine: bool) -> Lanes:
+    """By the addition formulas, on |x| = n ln(2) + r. A quarter of the result is computed, so that nothing overflows."""
+    form = FORMATS[x.dtype]
+    r, bits = _reduce_exponent(abs(x).at_most((form.bias + 2.25) * math.log(2)), math.e, form.bias - 3)
+    square, series = r * r, coefficients.EXP[x.dtype]
+    cosh_excess, sinh_r = (
+        square * square.polynomial(series[::2]),
+        (r * square).multiply_add(square.polynomial(series[1::2]), r),
+    )
+    rising = (bits << form.fraction_bits).reinterpret()
+    falling = (2 * form.bits_of(2.0**-3) - rising.at_most(2.0**60).reinterpret()).reinterpret()
+    sinh_n, cosh_n = rising - falling, rising + falling
+    lead, other = (sinh_n, cosh_n) if is_sine else (cosh_n, sinh_n)
+    return (other.multiply_add(sinh_r, lead * cosh_excess) + lead) * 4
+
+
+def sinh(x: Lanes) -> Lanes:
+    return _hyperbolic(x, True).intrinsic("copysign", x).replace(_is_tiny(x), x)
+
+
+def cosh(x: Lanes) -> Lanes:
+    return _hyperbolic(x, False)
 
 
 def sigmoid(x: Lanes) -> Lanes:
@@ -92,13 +129,13 @@ def sigmoid(x: Lanes) -> Lanes:
 
 
 def tanh(x: Lanes) -> Lanes:
-    q, power = _exp_parts(abs(x).at_most(_FORMATS[x.dtype].tanh_saturates) * 2)
+    q, power = _exp_parts(abs(x).at_most(FORMATS[x.dtype].tanh_saturates) * 2)
     exp_minus_one = q.multiply_add(power, power - 1)
     return (exp_minus_one / (exp_minus_one + 2)).intrinsic("copysign", x)
 
 
 def erf(x: Lanes) -> Lanes:
-    size = abs(x).at_most(_FORMATS[x.dtype].erf_saturates)
+    size = abs(x).at_most(FORMATS[x.dtype].erf_saturates)
     if x.dtype == "float32":  # erf / erfc = (1 + v / 4)^4 - 1, written out so that a small v is rounded once.
         v = size.multiply_add(size.polynomial(coefficients.ERFC_ROOT), size)
         odds = (v * v).multiply_add(v.polynomial((3 / 8, 1 / 16, 1 / 256)), v)
@@ -108,9 +145,9 @@ def erf(x: Lanes) -> Lanes:
     return near.replace(size > 1, 1 - q.multiply_add(power, power)).intrinsic("copysign", x)
 
 
-def _reduce_logarithm(x: Lanes) -> tuple[Lanes, Lanes]:
+def reduce_logarithm(x: Lanes) -> tuple[Lanes, Lanes]:
     """f and n, such that a positive `x` is (1 + f) 2^n, with 1 + f between sqrt(1/2) and sqrt(2)."""
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     whole, root = 2.0**form.fraction_bits, form.bits_of(math.sqrt(0.5))
     is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = x.replace(is_subnormal, x * whole).reinterpret() + (form.bits_of(1.0) - root)
@@ -126,7 +163,7 @@ def _with_logarithm_limits(result: Lanes, x: Lanes) -> Lanes:
 
 def log(x: Lanes, base: float = math.e, correction: Lanes | None = None) -> Lanes:
     """The logarithm, with `correction` added to the natural one before it is rounded."""
-    f, n = _reduce_logarithm(x)
+    f, n = reduce_logarithm(x)
     s = f / (f + 2)
     square = s * s
     # log(1 + f) = 2 atanh(s), and 2 s = f - s f, which keeps the division's error out of the leading term.
@@ -146,7 +183,7 @@ def log1p(x: Lanes) -> Lanes:
 
 def _long_logarithm(x: Lanes) -> tuple[Lanes, Lanes]:
     """The natural logarithm of a float64, as a sum of two that is good to about 64 bits."""
-    f, n = _reduce_logarithm(x)
+    f, n = reduce_logarithm(x)
     divisor, divisor_low = exact_sum(f, f.like(2))
     s = f / divisor
     back, back_low = exact_product(s, divisor)
@@ -174,7 +211,7 @@ def _positive_power(x: Lanes, y: Lanes) -> Lanes:
     product, product_low = exact_product(y, logarithm)
     exponent = _clamp_exponent(product, math.e)
     low = y.multiply_add(logarithm_low, product_low).replace(exponent.differs(product), 0)
-    n, bits = _round_exponent(exponent, math.e, 2 * _FORMATS["float64"].bias)
+    n, bits = _round_exponent(exponent, math.e, 2 * FORMATS["float64"].bias)
     ln_2, ln_2_low = coefficients.LN_2["float64"]
     r, r_low = exact_sum(n.multiply_add(-ln_2, exponent), n.multiply_add(-ln_2_low, low))
     # Only the last sum rounds by much, so a power that can be represented comes out exactly.
@@ -196,7 +233,7 @@ def power(x: Lanes, y: Lanes) -> Lanes:
 
 def _reduce_angle(size: Lanes) -> tuple[Lanes, Lanes]:
     """r and the low bits of n, such that `size` = r + n pi / 2 and |r| <= pi / 4."""
-    parts, rounder = coefficients.HALF_PI[size.dtype], _FORMATS["float64"].rounder
+    parts, rounder = coefficients.HALF_PI[size.dtype], FORMATS["float64"].rounder
     wide = size if size.dtype == "float64" else size.convert("fpext", "float64")
     shifted = wide.multiply_add(2 / math.pi, rounder)
     n = shifted - rounder
@@ -212,14 +249,14 @@ def _reduce_angle(size: Lanes) -> tuple[Lanes, Lanes]:
 
 def _negate_by(value: Lanes, signs: Lanes) -> Lanes:
     """`value`, negated where the integer `signs` has its top bit set."""
-    return (value.reinterpret() ^ (signs & -(1 << _FORMATS[value.dtype].width - 1))).reinterpret()
+    return (value.reinterpret() ^ (signs & -(1 << FORMATS[value.dtype].width - 1))).reinterpret()
 
 
 def _sine_in_quadrant(r: Lanes, quadrant: Lanes) -> Lanes:
     square = r * r
     sine = (r * square).multiply_add(square.polynomial(coefficients.SIN[r.dtype]), r)
     cosine = square.polynomial((1, *coefficients.COS[r.dtype]))
-    return _negate_by(sine.replace(quadrant.is_odd(), cosine), quadrant << _FORMATS[r.dtype].width - 2)
+    return _negate_by(sine.replace(quadrant.is_odd(), cosine), quadrant << FORMATS[r.dtype].width - 2)
 
 
 def sin(x: Lanes) -> Lanes:

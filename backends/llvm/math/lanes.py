@@ -12,7 +12,7 @@ import attrs
 from loopwright.backends.llvm.types import literal, type_suffix, type_text
 from loopwright.ir.dtypes import is_float
 
-_SAME_WIDTH = {"float32": "int32", "float64": "int64", "int32": "float32", "int64": "float64"}
+_SAME_WIDTH = {f"{a}{bits}": f"{b}{bits}" for a, b in (("float", "int"), ("int", "float")) for bits in (16, 32, 64)}
 
 
 class Writer:
@@ -153,6 +153,13 @@ class Lanes:
         total = terms.pop()
         for term in reversed(terms):
             total = total.multiply_add(variable, term)
+        return total
+
+    def horner(self, coefficients: Sequence[float]) -> Lanes:
+        """`polynomial`, for terms that cancel. The largest are added last, and one at a time."""
+        total = self.polynomial(coefficients[3:])
+        for coefficient in reversed(coefficients[:3]):
+            total = total.multiply_add(self, coefficient)
         return total
 
 

@@ -1,7 +1,6 @@
 """The math functions against higher precision, with and without fused multiply-add."""
 
 import ctypes
-import math
 
 import numpy as np
 import pytest
@@ -13,19 +12,8 @@ from loopwright.backends.llvm.toolchain import compile_object
 from loopwright.backends.runtime.services import load_code
 from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.expr import MATH_FUNCTIONS
+from support.accuracy import EXACT, WIDER, errors_in_ulp, samples
 from support.compiled import program
-
-WIDER = {"float16": np.float64, "float32": np.float64, "float64": np.longdouble}
-REFERENCES = {
-    "exp10": lambda x: np.power(10, x),
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "erf": lambda x: np.array([math.erf(value) for value in x.astype(float).tolist()]),  # The C library's: 1 ULP.
-    "round": np.rint,
-    "pow": np.power,
-}
-EXACT = ("floor", "ceil", "trunc", "round", "fmod")
-SPECIAL = [0, math.inf, math.nan, 0.5, 1, 1.5, 2, 2.5, 3, 10, 2.0**23 + 1, 2.0**52 + 1]
 
 
 def apply(op, *arrays, lanes=8, target="llvm"):
@@ -49,40 +37,6 @@ def apply(op, *arrays, lanes=8, target="llvm"):
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)(library.addresses["apply"])
     run(arrays[0].ctypes.data, arrays[-1].ctypes.data, result.ctypes.data, result.nbytes)
     return result
-
-
-@np.errstate(all="ignore")
-def samples(op, dtype, count=4096, seed=0):
-    """Random bits, moderate values, values near 1 and near multiples of pi / 2, and the type's limits."""
-    rng, info = np.random.default_rng(seed), np.finfo(dtype)
-    special = np.array([*SPECIAL, info.max, info.tiny, info.smallest_subnormal, np.log(info.max)]).astype(dtype)
-    special = np.concatenate([special, -special])
-    groups = [
-        np.frombuffer(rng.bytes(count * info.bits // 8), dtype),
-        *(rng.uniform(-reach, reach, count) for reach in (1, 7, 1.2 * info.maxexp, 2.2e6)),
-        1 + rng.normal(size=count) * 2.0 ** -rng.integers(1, info.nmant, count),
-        (rng.integers(0, 2 ** rng.integers(1, 20, count)) * np.arccos(np.longdouble(0))),
-    ]
-    x = np.concatenate([group.astype(dtype) for group in groups])
-    x = np.where(np.isnan(x), np.array(np.nan, dtype), x)  # pow treats a signalling NaN differently.
-    if MATH_FUNCTIONS[op] == 1:
-        return [np.concatenate([x, special])]
-    in_range = rng.uniform(-1.1, 1.1, x.size) * info.maxexp / np.log2(np.abs(x).astype(float))
-    y = np.choose(rng.integers(0, 3, x.size), [rng.permutation(x), in_range, np.rint(in_range)]).astype(dtype)
-    return [np.concatenate([x, np.repeat(special, special.size)]), np.concatenate([y, np.tile(special, special.size)])]
-
-
-@np.errstate(all="ignore")
-def errors_in_ulp(op, arrays, result):
-    """Infinite where a NaN, an infinity or the sign of a zero is wrong."""
-    wider, info = WIDER[result.dtype.name], np.finfo(result.dtype)
-    exact = (REFERENCES.get(op) or getattr(np, op))(*(array.astype(wider) for array in arrays))
-    rounded = exact.astype(result.dtype)
-    exponents = np.maximum(np.frexp(np.where(exact == 0, info.tiny, exact))[1] - 1, info.minexp)
-    errors = np.abs(result.astype(wider) - exact) / np.ldexp(wider(1), exponents - info.nmant)
-    errors[(result == rounded) | (np.isnan(result) & np.isnan(exact))] = 0
-    errors[np.isnan(errors) | ((exact == 0) & (np.signbit(exact) != np.signbit(result)))] = np.inf
-    return errors
 
 
 def check(op, dtype, **options):
@@ -125,6 +79,9 @@ def test_results_that_people_expect_to_be_exact_are(dtype):
     np.testing.assert_array_equal(apply("exp2", counts), 2**counts)
     np.testing.assert_array_equal(apply("log2", 2**counts), counts)
     np.testing.assert_array_equal(apply("log10", 10**counts), counts)
+    whole = np.arange(-252, 252, dtype=dtype)
+    np.testing.assert_array_equal(apply("cbrt", whole**3), whole)
+    np.testing.assert_array_equal(apply("hypot", 3 * whole, 4 * whole), 5 * abs(whole))
     bases, exponents = np.repeat(np.arange(-50, 50), 4), np.tile(np.arange(4), 100)
     np.testing.assert_array_equal(apply("pow", bases.astype(dtype), exponents.astype(dtype)), bases**exponents)
 
@@ -132,6 +89,6 @@ def test_results_that_people_expect_to_be_exact_are(dtype):
 @pytest.mark.parametrize("cpu", ["neoverse-n1", "sapphirerapids"])
 def test_the_functions_compile_for_other_processors(cpu):
     target = parse_target(f"llvm -mcpu={cpu}")
-    for op, dtype in [("erf", "float16"), ("tan", "float32"), ("pow", "float64")]:
+    for op, dtype in [("erf", "float16"), ("tan", "float32"), ("pow", "float64"), ("nextafter", "float16"), ("clz", "int8")]:
         symbol, definitions = define_math(op, dtype, target.lanes(dtype), target)
         assert symbol.encode() in compile_object(["\n".join(definitions.values())], target, public=[symbol])
