@@ -40,8 +40,10 @@ def elementwise(name, dtype):
 
 def cell(name, dtype):
     function, arrays = elementwise(name, dtype), samples(name, dtype, SAMPLES)
-    error = errors_in_ulp(name, arrays, function(*arrays)).max()
-    values = np.linspace(0.01, 0.99 if name in ("asin", "acos", "atanh") else 5, LENGTH, dtype=dtype) + (name == "acosh")
+    error = max(errors_in_ulp(name, arrays, function(*arrays)).max(), 0.5)  # A correctly rounded result counts as 0.
+    values = np.linspace(0.01, 0.99 if name in ("asin", "acos", "atanh") else 5, LENGTH, dtype=dtype) + (
+        name == "acosh"
+    )
     operands = [values, values[::-1].copy()][: len(arrays)]
     out, peer = function(*operands), PEERS.get(name, REFERENCES.get(name) or getattr(np, name, None))
     contenders = {"ours": lambda: function(*operands, out)}

@@ -83,9 +83,14 @@ def test_q_multiply_shift_rounds_ties_up(where):
 @np.errstate(all="ignore")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_tensor_expressions_have_the_names_of_numpy(dtype):
-    x, y = (each.ravel() for each in np.meshgrid(*[np.array([0, -0.0, 0.3, -2, 40, np.inf, -np.inf, np.nan], dtype)] * 2))
+    x, y = (
+        each.ravel() for each in np.meshgrid(*[np.array([0, -0.0, 0.3, -2, 40, np.inf, -np.inf, np.nan], dtype)] * 2)
+    )
     formulas = [
-        *(lambda m, a, b, name=name: getattr(m, name)(a) for name in ("arcsinh", "sign", "signbit", "isinf", "isfinite")),
+        *(
+            lambda m, a, b, name=name: getattr(m, name)(a)
+            for name in ("arcsinh", "sign", "signbit", "isinf", "isfinite")
+        ),
         *(lambda m, a, b, name=name: getattr(m, name)(a, b) for name in ("arctan2", "logaddexp", "power")),
         lambda m, a, b: 500.0**-a,
         lambda m, a, b: 2**a,

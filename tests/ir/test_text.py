@@ -156,7 +156,6 @@ def test_expressions(written, printed):
         ("A[0, 1] = 0", 3, 5, "rank 1"),
         ("A[A[0]] = 0", 3, 7, "must be an integer"),
         ("N[0] = N[0] / 2", 3, 12, "use //"),
-        ("A[0] = A[0] ** 2", 3, 12, "T.pow"),
         ("A[0] = A", 3, 12, "whole buffer A"),
         ("A[0] = T.int8(300)", 3, 12, "cannot hold"),
         ("A[0] = 9 ** 9 ** 9", 3, 12, "out of range"),

@@ -14,18 +14,21 @@ REFERENCES = {
     "erf": lambda x: np.array([math.erf(value) for value in x.astype(float).tolist()]),  # The C library's: 1 ULP.
     "round": np.rint,
     "pow": np.power,
+    "nextafter": lambda x, y: np.where(x == y, y, np.nextafter(x, y)),  # For two float16 zeros, NumPy departs from C.
     "ldexp": lambda x, n: np.where(np.isnan(n), n, np.ldexp(x, np.nan_to_num(n).clip(-5000, 5000).astype("int32"))),
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 EXACT = ("floor", "ceil", "trunc", "round", "fmod", "copysign", "nextafter", "ldexp")
-SPECIAL = [0, math.inf, math.nan, 0.5, 1, 1.5, 2, 2.5, 3, 10, 2.0**23 + 1, 2.0**52 + 1]
+SPECIAL = [0, math.inf, math.nan, 0.5, 1, 1.5, 2, 2.5, 3, 10, 2.0**23 + 1, 2.0**52 + 1, 1e-20, 1e20, 1e160]
 
 
 @np.errstate(all="ignore")
 def samples(op, dtype, count=4096, seed=0):
     """Random bits, moderate values, values near 1 and near multiples of pi / 2, and the type's limits."""
     rng, info = np.random.default_rng(seed), np.finfo(dtype)
-    special = np.array([*SPECIAL, info.max, info.tiny, info.smallest_subnormal, *np.log(info.max) + np.array([0, 0.69])]).astype(dtype)
+    special = np.array(
+        [*SPECIAL, info.max, info.tiny, info.smallest_subnormal, *np.log(info.max) + np.array([0, 0.69])]
+    ).astype(dtype)
     special = np.concatenate([special, -special])
     groups = [
         np.frombuffer(rng.bytes(count * info.bits // 8), dtype),

@@ -100,7 +100,7 @@ def expm1(x: Lanes) -> Lanes:
 
 
 def _hyperbolic(x: Lanes, is_sine: bool) -> Lanes:
-    """By the addition formulas, on |x| = n ln(2) + r. A quarter of the result is computed, so that nothing overflows."""
+    """By the addition formulas, on |x| = n ln(2) + r. It computes a quarter of the result, as 2^n may overflow."""
     form = FORMATS[x.dtype]
     r, bits = _reduce_exponent(abs(x).at_most((form.bias + 2.25) * math.log(2)), math.e, form.bias - 3)
     square, series = r * r, coefficients.EXP[x.dtype]

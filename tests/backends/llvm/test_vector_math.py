@@ -18,6 +18,7 @@ from support.compiled import program
 
 def apply(op, *arrays, lanes=8, target="llvm"):
     """`op` on arrays whose length is a multiple of `lanes`."""
+    assert arrays[0].size % lanes == 0
     machine, dtype = parse_target(target), arrays[0].dtype.name
     symbol, definitions = define_math(op, dtype, lanes, machine)
     vector = Writer(lanes, True).type_of(dtype)
@@ -89,6 +90,12 @@ def test_results_that_people_expect_to_be_exact_are(dtype):
 @pytest.mark.parametrize("cpu", ["neoverse-n1", "sapphirerapids"])
 def test_the_functions_compile_for_other_processors(cpu):
     target = parse_target(f"llvm -mcpu={cpu}")
-    for op, dtype in [("erf", "float16"), ("tan", "float32"), ("pow", "float64"), ("nextafter", "float16"), ("clz", "int8")]:
+    for op, dtype in [
+        ("erf", "float16"),
+        ("tan", "float32"),
+        ("pow", "float64"),
+        ("nextafter", "float16"),
+        ("clz", "int8"),
+    ]:
         symbol, definitions = define_math(op, dtype, target.lanes(dtype), target)
         assert symbol.encode() in compile_object(["\n".join(definitions.values())], target, public=[symbol])

@@ -7,6 +7,8 @@ import textwrap
 
 import numpy as np
 
+from support.generators.random_functions import perhaps_in_function
+
 CONSTANT_SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6, 7, 7, 8, 8, 9, 12, 16, 17, 19, 24, 35]
 SYMBOLIC_VALUES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 11, 17]
 MAX_POINTS = 1200
@@ -172,7 +174,7 @@ class _Generator:
                 term, size = f'T.Cast("DTYPE", {self.rng.choice(axes).position} % 5)', 5
             form = self.rng.choice(["{} + {}", "{} + {}", "({}) * {}", "({}) * 2 - {}", "T.max({}, {})"])
             text, bound = form.format(text, term), bound * size if form == "({}) * {}" else bound * 2 + size
-        return text, bound
+        return perhaps_in_function(text, bound)
 
     def element(self, array, axes):
         return f"{array.name}[{', '.join(axis.position for axis in axes) or '()'}]"
