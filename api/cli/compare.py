@@ -19,6 +19,7 @@ from loopwright.cli.command import (
 )
 from loopwright.cli.files import check_output, read_program
 from loopwright.ir.interpreter.arguments import entry_function
+from loopwright.tuning.records.rows import printable
 
 if TYPE_CHECKING:
     from loopwright.tuning import SearchRun
@@ -94,8 +95,6 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _show(run: SearchRun) -> None:
-    from loopwright.tuning.records.rows import printable
-
     print(printable(f"{run.program}, {repr(run).strip('<>')}"), file=sys.stderr, flush=True)
 
 

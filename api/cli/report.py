@@ -13,7 +13,7 @@ from loopwright.backends.profiling.timing import format_seconds
 from loopwright.cli.command import Command, add_json_option, print_json
 from loopwright.cli.files import check_output
 from loopwright.trace.formats.files import write_atomically
-from loopwright.tuning.records.rows import as_csv, make_rows, printable
+from loopwright.tuning.records.rows import aligned, as_csv, make_rows, printable
 
 if TYPE_CHECKING:
     from loopwright.tuning.records.database import Run
@@ -97,9 +97,7 @@ def _print_tables(runs: Sequence[Run]) -> None:
         )
     for workload, rows in tables.items():
         print(printable(f"{workload.name} for {workload.target} on {workload.machine}"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for cells in rows:
-            print("  " + "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
+        print(*aligned(rows), sep="\n")
     if not runs:
         print("no runs")
 

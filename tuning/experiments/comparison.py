@@ -12,7 +12,7 @@ from loopwright.trace.formats.files import check_path, write_atomically
 from loopwright.tuning.experiments import page
 from loopwright.tuning.experiments.runs import SearchRun
 from loopwright.tuning.experiments.summary import as_cells, pool_timings, summarize
-from loopwright.tuning.records.rows import printable
+from loopwright.tuning.records.rows import aligned, printable
 
 
 @attrs.frozen(repr=False)
@@ -50,9 +50,7 @@ class Comparison:
         lines = [self._caption()]
         for program, machine in self.machines.items():
             table = as_cells(summarize(self._runs_of(program)))
-            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-            lines += ["", printable(f"{program} on {machine}")]
-            lines += ("  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table)
+            lines += ["", printable(f"{program} on {machine}"), *aligned(table)]
         return "\n".join(lines)
 
     def _runs_of(self, program: str) -> list[SearchRun]:

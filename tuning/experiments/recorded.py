@@ -24,6 +24,7 @@ from loopwright.tuning.errors import TuningError
 from loopwright.tuning.experiments.decision_tree import DecisionTree
 from loopwright.tuning.experiments.runs import SearchRun
 from loopwright.tuning.measure.runner import FunctionRunner
+from loopwright.tuning.records import importing
 from loopwright.tuning.records.database import Database
 from loopwright.tuning.search.decisions import Policy, Space, likeliest
 from loopwright.tuning.search.features import Features
@@ -173,14 +174,10 @@ def _take(search: Search, proposals: Iterator[Candidate], count: int) -> list[Ca
 
 def _read_records(database: Database, task: Task, machine: str | None) -> tuple[Workload, dict[str, Trial]]:
     """One machine's first timing of each program, so that later runs into the same file do not change a recording."""
-    wanted = Workload.of(task, "")
+    wanted = attrs.evolve(Workload.of(task, ""), machine="")
     records: dict[Workload, dict[str, Trial]] = {}
     for run in database.runs():
-        if (run.workload.program, run.workload.sizes, run.workload.target) == (
-            wanted.program,
-            wanted.sizes,
-            wanted.target,
-        ):
+        if attrs.evolve(run.workload, machine="") == wanted and run.workload.machine != importing.MACHINE:
             for trial in run.trials:
                 if trial.status != "told":
                     records.setdefault(run.workload, {}).setdefault(trial.fingerprint, trial)
@@ -193,5 +190,6 @@ def _read_records(database: Database, task: Task, machine: str | None) -> tuple[
         raise TuningError(
             f"{wanted.name} was not recorded {lack}, but on: {' | '.join(each.machine for each in records)}"
         )
-    workload = max(fitting, key=lambda each: len(records[each]))
+    # A machine's name does not tell whether it has few threads or was told to use few.
+    workload = max(fitting, key=lambda each: (each.timing == task.timing, len(records[each])))
     return workload, records[workload]

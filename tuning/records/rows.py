@@ -1,4 +1,4 @@
-"""Trials as the rows of a table: as dicts, and as CSV."""
+"""Trials as the rows of a table: as dicts, as CSV and as text."""
 
 from __future__ import annotations
 
@@ -42,6 +42,12 @@ def as_csv(rows: Sequence[dict[str, Any]]) -> str:
     writer.writerow(map(_cell, rows[0] if rows else COLUMNS))
     writer.writerows(map(_cell, (row | {"elapsed": round(row["elapsed"], 3)}).values()) for row in rows)
     return text.getvalue()
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of an indented table."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
 
 
 def printable(text: str) -> str:

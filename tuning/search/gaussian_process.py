@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-#: The most trials to give it.
+#: The most trials to give it. From 100 on, OpenBLAS would invert their matrix on several threads.
 MAX_TRIALS = 96
 #: The share of the scores' variance that is noise.
 _NOISE = 0.05

@@ -3,11 +3,15 @@
 import collections
 import itertools
 
+import attrs
 import pytest
 
 import loopwright as lw
-from loopwright.tuning import Database, RecordedSpace
+from loopwright.tuning import Database, RecordedSpace, TimingSettings
+from loopwright.tuning.measure.runner import FunctionRunner
+from loopwright.tuning.records import importing
 from loopwright.tuning.settings import STRATEGIES
+from loopwright.tuning.task import Workload, make_task
 from support.searches import bowl, branching_space, sample, small_matmul, tile_space
 
 
@@ -115,6 +119,26 @@ def test_the_times_of_two_machines_are_not_mixed(database):
         RecordedSpace(small_matmul(), database, space=branching_space, machine="other")
     with pytest.raises(lw.TuningError, match="but on: function bowl"):
         RecordedSpace(small_matmul(), database, space=branching_space, machine="none")
+
+
+def test_a_recording_on_fewer_threads_is_not_taken_for_the_usual_one(database):
+    class OnFourThreads(FunctionRunner):
+        def open(self, task):
+            return attrs.evolve(super().open(task), name=f"box, {task.timing.threads or 4} threads")
+
+    settings = [TimingSettings(threads=1), None]
+    for timing in settings:
+        record(branching_space, database, runner=OnFourThreads(bowl), timing=timing)
+    found = [RecordedSpace(small_matmul(), database, space=branching_space, timing=each) for each in settings]
+    assert [each.machine for each in found] == ["box, 1 threads", "box, 4 threads"]
+
+
+def test_imported_records_are_no_recording(database):
+    trials = record(tile_space, None).trials
+    workload = Workload.of(make_task(small_matmul()), importing.MACHINE)
+    database.add(database.start_run(workload, "imported", 0), *trials)
+    record(branching_space, database)
+    assert len(RecordedSpace(small_matmul(), database, space=branching_space)) == 9 < len(trials)
 
 
 def test_a_space_that_does_not_repeat_itself_is_refused(database):
