@@ -253,3 +253,9 @@ def test_a_sum_over_a_middle_axis_takes_one_row_at_a_time():
     sch = lw.auto_schedule(te.create_prim_func([x, total((32, 4096), 16, lambda i, j, k: x[i, k, j], "y")]), AVX2)
     unrolled = [loop.var.name for loop in map(sch.get, sch.get_loops("y")) if loop.kind.value == "unroll"]
     assert "Vectorize" in steps(sch) and all(name.startswith("k") for name in unrolled)
+
+
+def test_threads_divide_the_rows_of_a_product_with_few_terms_and_not_its_columns():
+    sch = lw.auto_schedule(lw.ops.einsum("ik,jk->ij", (741, 24), (320, 24)), attrs.evolve(AVX2, cores=2))
+    (parallel,) = (loop for loop in map(sch.get, sch.get_loops("out")) if loop.kind.value == "parallel")
+    assert "i_0" in parallel.var.name

@@ -27,6 +27,8 @@ _UNFETCHED = 3
 _RELOAD_CYCLES = 30
 #: Without mask registers.
 _MASKED_STORE_CYCLES = 10
+#: Getting back the lines that another core has prefetched past the end of its piece of a row.
+_OVERSHOOT_CYCLES = 100
 #: Copying one term of a tile's rows.
 _GATHERING_CYCLES = 2
 #: How many times smaller a symbolic size may be, with all threads still at work.
@@ -156,12 +158,23 @@ def _result_cycles(tile: RegisterTile, blocking: Blocking, context: Context, blo
     stall += context.stream_cycles(2 * written * (blocks - 1), resident)
     if blocks > 1 and resident > context.target.l1_bytes:
         stall += _RELOAD_CYCLES * blocks * batch * tile.row_tiles * tile.panels
+    stall += _overshoot_cycles(tile, blocking, context) * blocks
     is_ragged = tile.along.is_symbolic or tile.along.extent % tile.lanes
     if is_ragged and context.target.vector_registers <= 16 and terms <= 2 * _STREAMS:
         # All panels of the last group may store their accumulators under a mask.
         stores = (blocks - 1) * batch * tile.row_tiles * blocking.group * tile.rows * tile.vectors
         stall += _MASKED_STORE_CYCLES * stores
     return stall
+
+
+def _overshoot_cycles(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
+    """Where threads divide each row of the result, one's prefetcher runs on into the lines that the next writes."""
+    output = tile.stage.outputs[0]
+    is_stream = blocking.group * tile.width * output.element_bytes > 2 * context.target.cache_line_bytes
+    is_divided = blocking.group < tile.panels and points(tile.batch_axes) < context.threads
+    if not (is_stream and is_divided and output.stride(tile.along) == 1):
+        return 0.0
+    return _OVERSHOOT_CYCLES * context.threads * tile.row_tiles * tile.rows
 
 
 def _speedup(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
