@@ -39,6 +39,8 @@ _JITTER = 0.001
 _GLANCE, _LOOK = 0.005, 0.012
 _CLOSE_RATIO = 1.05
 _LEADER_SECONDS = 0.025
+#: All others are compared with the first candidate, which meets threads that have only just started.
+_FIRST_LOOK = 0.08
 #: Shorter calls are timed whole, since reading the clock around each nest would show in them.
 _SHORT_CALL = 0.0001
 _KEPT_KERNELS = 32
@@ -120,7 +122,7 @@ class Bench:
         return Measurement("ok", sum(best), samples=tuple(map(sum, samples)), nests=nests)
 
     def _sample(self, take: Callable[[float], list[_Sample]], total: Callable[[_Sample], float]) -> list[_Sample]:
-        samples = take(_GLANCE)
+        samples = take(_GLANCE if math.isfinite(self._best_time) else _FIRST_LOOK)
         is_close = min(map(total, samples)) < min(_CLOSE_RATIO * self._best_time, _LEADER_SECONDS)
         return samples + take(_LOOK) if is_close else samples
 

@@ -13,6 +13,8 @@ from loopwright.backends.cpu_kernel import CpuKernel, FrozenCpuKernel
 NestedKernel = CpuKernel | FrozenCpuKernel
 #: A nest, after the one that runs before it. That one decides in which core's cache it finds its inputs.
 _Place = tuple[NestCall | None, NestCall]
+#: A kept time gives way if the nest is seen to run this many times as fast. Small changes are only noise.
+_DISTURBED = 1.2
 
 
 class NestTimes:
@@ -27,8 +29,9 @@ class NestTimes:
         if not len(new := np.flatnonzero(np.isnan(known))):
             return [known.tolist()]
         timed = kernel.sample_nests(*arguments, seconds=seconds, count=int(new[-1]) + 1)
-        samples = np.tile(known, (len(timed), 1))
-        samples[:, new] = timed[:, new]
+        count, samples = timed.shape[1], np.tile(known, (len(timed), 1))
+        stands = known[:count] <= _DISTURBED * timed.min(axis=0)
+        samples[:, :count] = np.where(stands, known[:count], timed)
         return list(samples.tolist())
 
     def keep(self, kernel: NestedKernel, sample: Sequence[float]) -> None:

@@ -63,6 +63,13 @@ def test_the_changed_nest_and_the_next_are_timed_and_the_others_keep_their_times
     assert (second.seconds, third.seconds, both.seconds) == (7, 7, 9)
 
 
+def test_a_kept_time_gives_way_to_a_far_shorter_one(bench):
+    bench.counts += [0] * 9
+    assert bench.time(bench.build(vectorized(), "llvm"), False).seconds == 50
+    bench.counts.clear()
+    assert [seconds for _, seconds in bench.time(bench.build(vectorized("s2"), "llvm"), False).nests] == [1] * 4 + [10]
+
+
 def test_a_candidate_is_still_checked_whole_and_a_leader_is_timed_whole(bench):
     bench.time(bench.build(vectorized(), "llvm"), False)
     assert bench.time(bench.build(vectorized().replace("7341", "7342"), "llvm"), False).status == "wrong"
