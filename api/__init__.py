@@ -1,6 +1,6 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
-from loopwright import tuning
+from loopwright import tuning, tvm
 from loopwright.auto_scheduling import auto_schedule
 from loopwright.backends.kernel import Kernel
 from loopwright.backends.targets.cpu import Target
@@ -36,8 +36,11 @@ from loopwright.trace.replay import AdaptationWarning
 from loopwright.trace.trace import Trace
 from loopwright.tuning.errors import DatabaseError, PerformanceWarning, TuningError, TuningWarning
 from loopwright.tuning_entry import tune
+from loopwright.tvm.aliases import attach_aliases
+from loopwright.tvm.equality import assert_structural_equal, structural_equal
 from loopwright.verifying import VerificationError, verify
 
+attach_aliases()
 forward_moved_modules()
 
 __version__ = "0.1.0"
@@ -74,6 +77,7 @@ __all__ = [
     "TuningWarning",
     "VerificationError",
     "__version__",
+    "assert_structural_equal",
     "auto_schedule",
     "build",
     "from_layout",
@@ -85,9 +89,11 @@ __all__ = [
     "primitive",
     "replay",
     "strides",
+    "structural_equal",
     "te",
     "to_layout",
     "tune",
     "tuning",
+    "tvm",
     "verify",
 ]

@@ -191,7 +191,7 @@ class Block(Stmt):
 
     `init` runs before the body at the instance where every reduce iterator is at its start. If the reduce domain is
     empty, it runs once for each spatial point instead. `allocations` hold zeros each time that the block is entered.
-    `reads` and `writes` are claims, or None where the program makes none. They number the block's buffers for
+    The declared reads and writes are claims, or None where the program makes none. They number the block's buffers for
     primitives, and no analysis trusts them. `identity` is shared by every changed copy of one block.
     """
 
@@ -202,8 +202,8 @@ class Block(Stmt):
     predicate: Expr = TRUE
     init: Stmt | None = None
     allocations: tuple[Buffer, ...] = ()
-    reads: tuple[Region, ...] | None = None
-    writes: tuple[Region, ...] | None = None
+    declared_reads: tuple[Region, ...] | None = attrs.field(default=None, alias="reads")
+    declared_writes: tuple[Region, ...] | None = attrs.field(default=None, alias="writes")
     annotations: Annotations = attrs.field(factory=dict)
     identity: object = attrs.field(factory=object)
 
@@ -214,8 +214,8 @@ class Block(Stmt):
     def with_children(self, children: tuple[Stmt, ...]) -> Stmt:
         init = children[0] if len(children) == 2 else None
         return Block(
-            self.name, self.iters, self.bindings, children[-1], self.predicate, init, self.allocations, self.reads,
-            self.writes, self.annotations, self.identity,
+            self.name, self.iters, self.bindings, children[-1], self.predicate, init, self.allocations,
+            self.declared_reads, self.declared_writes, self.annotations, self.identity,
         )  # fmt: skip
 
 

@@ -227,11 +227,11 @@ def _map_block(block: Block, on_data: ExprMap, on_index: ExprMap) -> Block:
         "iters": tuple(map(map_iter, block.iters)),
         "bindings": tuple(map(on_index, block.bindings)),
         "predicate": on_data(block.predicate),
-        "reads": map_regions(block.reads),
-        "writes": map_regions(block.writes),
+        "reads": map_regions(block.declared_reads),
+        "writes": map_regions(block.declared_writes),
     }
-    unchanged = all(getattr(block, name) == value for name, value in new.items())
-    return block if unchanged else attrs.evolve(block, **new)  # type: ignore[arg-type]
+    old = (block.iters, block.bindings, block.predicate, block.declared_reads, block.declared_writes)
+    return block if old == tuple(new.values()) else attrs.evolve(block, **new)  # type: ignore[arg-type]
 
 
 def map_expressions(stmt: Stmt, on_data: ExprMap, on_index: ExprMap | None = None) -> Stmt:

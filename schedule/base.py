@@ -30,8 +30,9 @@ class ScheduleBase(ScheduleHistory):
 
     def __init__(
         self,
-        program: PrimFunc | IRModule,
+        program: PrimFunc | IRModule | None = None,
         *,
+        mod: PrimFunc | IRModule | None = None,
         seed: int | None = None,
         debug_mask: str | int = "none",
         enable_check: bool = True,
@@ -42,8 +43,11 @@ class ScheduleBase(ScheduleHistory):
         The same `seed` gives the same decisions everywhere; None or -1 picks one at random. `debug_mask` is "none",
         "all" or bits: after each change, 1 verifies the sref tree and 2 the cached flags. `enable_check=False` skips
         the legality checks, and with them the promise that results are kept. `error_render_level` is "detail", "fast"
-        (no way out) or "none" (only the step).
+        (no way out) or "none" (only the step). `mod` is TVM's keyword for `program`.
         """
+        if program is not None and mod is not None:
+            raise ScheduleError("a Schedule takes one program; `mod` is another name for `program`")
+        program = mod if program is None else program
         if not isinstance(program, PrimFunc | IRModule):
             hint = "; read text with loopwright.parse" if isinstance(program, str) else ""
             raise ScheduleError(f"a Schedule takes a PrimFunc or an IRModule, not {brief(program)}{hint}")

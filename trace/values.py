@@ -17,7 +17,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from loopwright.ir.arith.index import to_index
+from loopwright.ir.builders.values import Value
 from loopwright.ir.errors import brief
+from loopwright.ir.expr import Const
 from loopwright.trace.limits import INTEGERS, MAX_NESTING
 from loopwright.trace.variables import BlockRV, ExprRV, RandomVariable
 
@@ -54,7 +57,7 @@ class Integer(ValueType):
     def check(self, value: Any) -> Any:
         if type(value) is int and value in INTEGERS:
             return value
-        if isinstance(value, bool | np.bool_):
+        if isinstance(value := _unwrapped(value), bool | np.bool_):
             return super().check(value)
         try:
             number = int(operator.index(value))
@@ -182,10 +185,20 @@ class Data(ValueType):
             if not all(isinstance(key, str) for key in value):
                 raise MismatchError("must have only strings as keys")
             return {TEXT.check(key): PLAIN_DATA.check(item, depth + 1) for key, item in value.items()}
+        value = _unwrapped(value)
         for classes, scalar in ((bool | np.bool_, FLAG), (str, TEXT), (float | np.floating, NUMBER)):
             if isinstance(value, classes):
                 return scalar.check(value)
         return INTEGER.check(value) if isinstance(value, typing.SupportsIndex) else ValueType.check(self, value)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The number of a typed constant, such as `T.int64(4)`. Anything else as it is."""
+    if not isinstance(value, Value):
+        return value
+    if isinstance(value.expr, Const):
+        return value.expr.value
+    return index.constant if value.expr.is_index and (index := to_index(value.expr)).is_constant else value
 
 
 def _is_list(value: object) -> bool:

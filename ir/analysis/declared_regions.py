@@ -18,12 +18,12 @@ _Use = tuple[Buffer, _Box, bool]
 
 def block_reads(block: Block) -> tuple[Region, ...]:
     """The declared reads, or else one region a buffer by first appearance. A reduction does not list its output."""
-    return block.reads if block.reads is not None else _infer(block)[0]
+    return block.declared_reads if block.declared_reads is not None else _infer(block)[0]
 
 
 def block_writes(block: Block) -> tuple[Region, ...]:
     """The declared writes, or else one region a buffer by first appearance."""
-    return block.writes if block.writes is not None else _infer(block)[1]
+    return block.declared_writes if block.declared_writes is not None else _infer(block)[1]
 
 
 def touched_buffers(block: Block) -> tuple[list[Buffer], list[Buffer]]:

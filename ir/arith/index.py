@@ -69,12 +69,12 @@ class Index(NormalForm):
     def __repr__(self) -> str:
         return f"Index({self})"
 
-    def __add__(self, other: Index | int) -> Index:
+    def __add__(self, other: Expr | int) -> Index:
         if isinstance(other, int):
             if not self.terms:
                 return constant(self.constant + other)
             return Index(self.terms, self.constant + other) if other else self
-        if not other.terms:
+        if not (other := to_index(other)).terms:
             return self + other.constant
         if not self.terms and len(other.terms) == 1:
             return other + self.constant
@@ -82,10 +82,10 @@ class Index(NormalForm):
 
     __radd__ = __add__
 
-    def __sub__(self, other: Index | int) -> Index:
+    def __sub__(self, other: Expr | int) -> Index:
         if isinstance(other, int):
             return self + -other
-        return combine(((self, 1), (other, -1))) if other.terms else self + -other.constant
+        return combine(((self, 1), (rest, -1))) if (rest := to_index(other)).terms else self + -rest.constant
 
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other
@@ -93,9 +93,9 @@ class Index(NormalForm):
     def __neg__(self) -> Index:
         return self * -1
 
-    def __mul__(self, other: Index | int) -> Index:
-        if isinstance(other, Index):
-            if other.terms:
+    def __mul__(self, other: Expr | int) -> Index:
+        if isinstance(other, Expr):
+            if (other := to_index(other)).terms:
                 return _multiply(self, other) if self.terms else other * self.constant
             other = other.constant
         if other == 1:
@@ -105,18 +105,18 @@ class Index(NormalForm):
 
     __rmul__ = __mul__
 
-    def __floordiv__(self, other: Index | int) -> Index:
-        if isinstance(other, Index):
-            if other.terms:
+    def __floordiv__(self, other: Expr | int) -> Index:
+        if isinstance(other, Expr):
+            if (other := to_index(other)).terms:
                 return of_atom(intern(Quotient, self, other)) if self != 0 else self
             other = other.constant
         if other <= 0:
             return divide(-self, -other) if other else Index({})
         return divide(self, other)
 
-    def __mod__(self, other: Index | int) -> Index:
-        if isinstance(other, Index):
-            if other.terms:
+    def __mod__(self, other: Expr | int) -> Index:
+        if isinstance(other, Expr):
+            if (other := to_index(other)).terms:
                 return of_atom(intern(Remainder, self, other)) if self != 0 else self
             other = other.constant
         if other <= 0:

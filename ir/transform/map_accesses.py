@@ -79,8 +79,10 @@ def _swap_declared(block: Block, new: Mapping[Buffer, Buffer]) -> Block:
     def swap(regions: tuple[Region, ...] | None) -> tuple[Region, ...] | None:
         return regions and tuple(Region(new.get(region.buffer, region.buffer), region.spans) for region in regions)
 
-    listed = [region.buffer for region in (*(block.reads or ()), *(block.writes or ()))]
+    listed = [region.buffer for region in (*(block.declared_reads or ()), *(block.declared_writes or ()))]
     if not any(buffer in new for buffer in (*listed, *block.allocations)):
         return block
     allocations = tuple(new.get(buffer, buffer) for buffer in block.allocations)
-    return attrs.evolve(block, reads=swap(block.reads), writes=swap(block.writes), allocations=allocations)
+    return attrs.evolve(
+        block, reads=swap(block.declared_reads), writes=swap(block.declared_writes), allocations=allocations
+    )

@@ -115,7 +115,7 @@ def redirect_element(block: Block, chosen: Load, cache: Buffer, stores: bool) ->
         return Load(cache, load.indices) if is_chosen else load
 
     def forget_regions(each: Block) -> Block:
-        return attrs.evolve(each, reads=None, writes=None if stores else each.writes)
+        return attrs.evolve(each, reads=None, writes=None if stores else each.declared_writes)
 
     return map_accesses(block, swap, None if stores else lambda store: store, on_block=forget_regions)
 

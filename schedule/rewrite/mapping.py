@@ -142,14 +142,16 @@ def relist(stmt: Stmt, successors: Mapping[Buffer, Sequence[Buffer]]) -> Stmt:
     def on_stmt(node: Stmt) -> Stmt:
         if not isinstance(node, Block):
             return node
-        if not any(region.buffer in successors for region in (*(node.reads or ()), *(node.writes or ()))):
+        if not any(
+            region.buffer in successors for region in (*(node.declared_reads or ()), *(node.declared_writes or ()))
+        ):
             return node
         bare = attrs.evolve(node, reads=None, writes=None)
         reads, writes = ({r.buffer: r for r in regions} for regions in (block_reads(bare), block_writes(bare)))
         return attrs.evolve(
             node,
-            reads=_relisted(node.reads, successors, {**writes, **reads}),
-            writes=_relisted(node.writes, successors, writes),
+            reads=_relisted(node.declared_reads, successors, {**writes, **reads}),
+            writes=_relisted(node.declared_writes, successors, writes),
         )
 
     return rewrite_stmt(stmt, on_stmt)

@@ -94,10 +94,13 @@ def check_outside_while(site: Site, subject: str) -> None:
 
 def _without_claims_on(stmt: Stmt, buffers: set[Buffer]) -> Stmt:
     """A block may list a buffer that it never touches, and must not go on listing one that is gone."""
-    if not isinstance(stmt, Block) or buffers.isdisjoint(r.buffer for r in (*(stmt.reads or ()), *(stmt.writes or ()))):
+    if not isinstance(stmt, Block) or buffers.isdisjoint(
+        r.buffer for r in (*(stmt.declared_reads or ()), *(stmt.declared_writes or ()))
+    ):
         return stmt
     reads, writes = (
-        listed and tuple(r for r in listed if r.buffer not in buffers) for listed in (stmt.reads, stmt.writes)
+        listed and tuple(r for r in listed if r.buffer not in buffers)
+        for listed in (stmt.declared_reads, stmt.declared_writes)
     )
     return attrs.evolve(stmt, reads=reads, writes=writes)
 
@@ -140,7 +143,7 @@ def child_position(parent: Stmt, site: Site) -> int:
 
 def rewrite_users(owner: Block, old: Buffer, new: Buffer, rewrite: Callable[[Stmt], Stmt]) -> Block:
     """`owner` with `new` in place of `old`. `rewrite` is applied only to the parts that use or list `old`."""
-    if owner.reads or owner.writes or owner.init is not None:
+    if owner.declared_reads or owner.declared_writes or owner.init is not None:
         changed = rewrite(owner)
         assert isinstance(changed, Block)
     else:

@@ -1,0 +1,11 @@
+"""`tvm.script`."""
+
+from loopwright.ir.builders.decorators import I, T
+from loopwright.ir.text.parser import parse
+
+ir = I
+tir = tirx = T
+ir_module = I.ir_module
+from_source = parse
+
+__all__ = ["from_source", "ir", "ir_module", "tir", "tirx"]
