@@ -12,6 +12,7 @@ from collections.abc import Callable
 from loopwright.ir.dtypes import BITS, is_float, is_integer, is_unsigned
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import BIT_COUNTS, MATH_FUNCTIONS, Call, Cast, Expr, find_constant
+from loopwright.ir.literals import default_float, keeps_untyped
 from loopwright.ir.operators import Operand, as_expr, binary, call, cast, check_dtype, const, select, unify
 
 #: An integer's power up to this one is written as a product, which may then be index arithmetic.
@@ -78,10 +79,11 @@ def _compare_with_infinity(op: str, value: Operand) -> Expr:
     return binary(op, magnitude, const(math.inf, magnitude.dtype if is_float(magnitude.dtype) else "float32"))
 
 
+@keeps_untyped
 def _log_add_exp(a: Operand, b: Operand) -> Expr:
     a, b = unify(a, b)
     if not is_float(a.dtype):
-        a, b = cast("float32", a), cast("float32", b)
+        a, b = cast(default_float(), a), cast(default_float(), b)
     gap = select(binary("==", a, b), 0, call("abs", binary("-", a, b)))  # Equal infinities have no difference.
     return binary("+", binary("max", a, b), call("log1p", call("exp", call("neg", gap))))
 

@@ -1,6 +1,7 @@
 """Constructors of well-typed expressions from mixed operands.
 
 An operand is an expression or a bare Python number. A bare number takes the type of the other side where it fits.
+A float that is made only of bare numbers and integers has no type yet: see `loopwright.ir.literals`.
 Nothing here folds or simplifies arithmetic. Operands that cannot meet raise `ParseError`.
 """
 
@@ -31,6 +32,7 @@ from loopwright.ir.expr import (
     is_index_type,
 )
 from loopwright.ir.graph import fold
+from loopwright.ir.literals import default_float, keeps_untyped, settled
 
 Operand = Expr | int | float
 
@@ -89,7 +91,7 @@ def as_expr(value: Operand, beside: str = "int32") -> Expr:
     if isinstance(value, bool):
         return Const(value, "bool")
     if isinstance(value, float):
-        return const(value, "float32")
+        return const(value, default_float())
     for dtype in (beside, "int32", "int64", "uint64"):
         low, high = integer_limits(dtype)
         if low <= value <= high and dtype != "bool" and (dtype == beside or BITS[dtype] > BITS[beside] or value > 0):
@@ -101,7 +103,7 @@ def cast(dtype: str, value: Operand) -> Expr:
     """`value` as `dtype`: itself if it has that type, and a literal if it is one that converts exactly."""
     if not isinstance(value, Expr):
         value = as_expr(value, dtype)
-    if value.dtype == dtype:
+    if (value := settled(value, dtype)).dtype == dtype:
         return value
     check_dtype(dtype)
     if isinstance(value, Const) and not is_float(value.dtype):
@@ -129,7 +131,7 @@ def widen(value: Expr) -> Expr:
 def unify(a: Operand, b: Operand) -> tuple[Expr, Expr]:
     """Both operands in the type in which they meet."""
     if not isinstance(a, Expr):
-        a = as_expr(a, b.dtype if isinstance(b, Expr) else "float32" if isinstance(b, float) else "int32")
+        a = as_expr(a, b.dtype if isinstance(b, Expr) else default_float() if isinstance(b, float) else "int32")
     b = as_expr(b, a.dtype)
     if a.dtype == b.dtype:
         return a, b
@@ -147,6 +149,7 @@ def condition(value: Operand) -> Expr:
     return value
 
 
+@keeps_untyped
 def binary(op: str, a: Operand, b: Operand) -> Expr:
     """`a op b`, for any operator of `Binary`. Arithmetic on two bools is done in int32."""
     if op in LOGICAL:
@@ -167,8 +170,9 @@ def binary(op: str, a: Operand, b: Operand) -> Expr:
     return Binary(op, a, b, "bool" if op in COMPARISONS else a.dtype)
 
 
+@keeps_untyped
 def call(op: str, *args: Operand) -> Expr:
-    """One of `MATH_FUNCTIONS`, or "neg", "abs", "not", "~" or "isnan". A math function takes integers as float32."""
+    """One of `MATH_FUNCTIONS`, or "neg", "abs", "not", "~" or "isnan". A math function takes integers as floats."""
     count = MATH_FUNCTIONS.get(op, 1)
     if len(args) != count:
         raise ParseError(f"{op} takes {count} argument{'s' * (count > 1)}, not {len(args)}")
@@ -185,10 +189,11 @@ def call(op: str, *args: Operand) -> Expr:
             return operands[0]
         if op in ("pow", "fmod", "nextafter"):
             raise ParseError(f"{op} needs a float operand, not two of {dtype}")
-        dtype = "float32"
+        dtype = default_float()
     return Call(op, tuple(cast(dtype, operand) for operand in operands), "bool" if op == "isnan" else dtype)
 
 
+@keeps_untyped
 def select(test: Operand, if_true: Operand, if_false: Operand, lazy: bool = False) -> Expr:
     """A choice of two values. Only a `lazy` one guards the loads on its sides."""
     return Select(condition(test), *unify(if_true, if_false), lazy=lazy)

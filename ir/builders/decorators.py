@@ -16,7 +16,7 @@ from loopwright.ir.builders.values import Value, build, type_name
 from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Expr, Var
-from loopwright.ir.operators import cast
+from loopwright.ir.operators import cast, const
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.parser import read_function
 from loopwright.ir.text.source import Source
@@ -134,6 +134,8 @@ class _Surroundings:
 
     def _convert(self, value: Any, name: str) -> Any:
         match value:
+            case np.floating() if value.dtype.name in BITS:
+                return const(float(value), value.dtype.name)
             case np.generic():
                 return self._convert(value.item(), name)
             case None | int() | float() | str():

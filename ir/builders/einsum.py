@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopwright.ir.builders import te
+from loopwright.ir.builders.accumulation import compute_as, sum_of_products, widened
 from loopwright.ir.builders.sizes import Size, resolve_sizes
 from loopwright.ir.builders.values import Value, unwrap
+from loopwright.ir.dtypes import computed_in
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.stmt import PrimFunc
 
@@ -21,7 +23,7 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 def einsum(spec: str, *shapes: Sequence[Size], dtype: Any = "float32") -> PrimFunc:
     """The program of `np.einsum(spec, ...)` on operands of these shapes, as in `einsum("ik,kj->ij", (8, 4), (4, 6))`.
 
-    The parameters are A, B, ... and the result. The one block is "out". Its loops are the result's labels, and then
+    The parameters are A, B, ... and the result. The block is "out". Its loops are the result's labels, and then
     the summed ones by first appearance. The axes under "..." are e0, e1, ...
     """
     if not isinstance(spec, str) or not all(isinstance(shape, tuple | list) for shape in shapes):
@@ -52,10 +54,11 @@ def einsum(spec: str, *shapes: Sequence[Size], dtype: Any = "float32") -> PrimFu
             tensor(*(at[label] if _same(size, extents[label]) else 0 for label, size in zip(term, shape, strict=True)))
             for tensor, term, shape in zip(operands, labels, sizes, strict=True)
         ]
-        product = functools.reduce(operator.mul, factors).astype(dtype)
-        return te.sum(product, axis=list(summed.values())) if summed else product
+        if summed:
+            return sum_of_products(factors, list(summed.values()), computed_in(factors[0].dtype))
+        return functools.reduce(operator.mul, map(widened, factors)).astype(dtype)
 
-    result = te.compute([extents[label] for label in kept], element, name="out", axis_names=kept)
+    result = compute_as(operands[0].dtype, [extents[label] for label in kept], element, "out", axis_names=kept)
     return te.create_prim_func([*operands, result])
 
 

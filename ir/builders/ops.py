@@ -1,6 +1,7 @@
 """Ready programs. A size is a count, the name of a symbolic size such as "n", or a `te.var`.
 
 The last parameter of each is its output. The names of their blocks and loops are stable, since traces refer to them.
+Those that sum 16-bit floats do so in float32, and round once.
 """
 
 from __future__ import annotations
@@ -8,11 +9,12 @@ from __future__ import annotations
 from typing import Any
 
 from loopwright.ir.builders import te
+from loopwright.ir.builders.accumulation import compute_as, narrowed, sum_of_products, widened
 from loopwright.ir.builders.einsum import einsum
 from loopwright.ir.builders.sizes import Size, resolve_sizes, simplified
 from loopwright.ir.builders.tensors import Tensor
-from loopwright.ir.builders.values import Value, type_name
-from loopwright.ir.dtypes import is_float
+from loopwright.ir.builders.values import Value, type_name, unwrap
+from loopwright.ir.dtypes import computed_in, is_float
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.stmt import PrimFunc
 
@@ -25,7 +27,8 @@ __all__ = [
 def _matmul(m: Any, n: Any, k: Any, left: Any, right: Any, result: Any) -> PrimFunc:
     m, n, k = resolve_sizes(m, n, k)
     a, b, r = te.placeholder((m, k), left, "A"), te.placeholder((k, n), right, "B"), te.reduce_axis((0, k), "k")
-    c = te.compute((m, n), lambda i, j: te.sum(a[i, r].astype(result) * b[r, j].astype(result), axis=r), "C")
+    dtype = type_name(result)
+    c = compute_as(dtype, (m, n), lambda i, j: sum_of_products([a[i, r].astype(dtype), b[r, j].astype(dtype)], r), "C")
     return te.create_prim_func([a, b, c])
 
 
@@ -44,7 +47,9 @@ def batch_matmul(batch: Size, m: Size, n: Size, k: Size, dtype: Any = "float32")
     batch, m, n, k = resolve_sizes(batch, m, n, k)
     queries, keys = te.placeholder((batch, m, k), dtype, "Q"), te.placeholder((batch, n, k), dtype, "K")
     r = te.reduce_axis((0, k), "k")
-    scores = te.compute((batch, m, n), lambda b, i, j: te.sum(queries[b, i, r] * keys[b, j, r], axis=r), "S")
+    scores = compute_as(
+        keys.dtype, (batch, m, n), lambda b, i, j: sum_of_products([queries[b, i, r], keys[b, j, r]], r), "S"
+    )
     return te.create_prim_func([queries, keys, scores])
 
 
@@ -56,7 +61,8 @@ def gemv(rows: Size, cols: Size, dtype: Any = "float32") -> PrimFunc:
         te.placeholder((cols,), dtype, "x"),
         te.reduce_axis((0, cols), "k"),
     )
-    return te.create_prim_func([a, x, te.compute((rows,), lambda i: te.sum(a[i, k] * x[k], axis=k), "y")])
+    y = compute_as(a.dtype, (rows,), lambda i: sum_of_products([a[i, k], x[k]], k), "y")
+    return te.create_prim_func([a, x, y])
 
 
 def dense_relu(m: Size, n: Size, k: Size, dtype: Any = "float32") -> PrimFunc:
@@ -64,9 +70,10 @@ def dense_relu(m: Size, n: Size, k: Size, dtype: Any = "float32") -> PrimFunc:
     m, n, k = resolve_sizes(m, n, k)
     x, w = te.placeholder((m, k), dtype, "X"), te.placeholder((n, k), dtype, "W")
     bias, r = te.placeholder((n,), dtype, "bias"), te.reduce_axis((0, k), "k")
-    dense = te.compute((m, n), lambda i, j: te.sum(x[i, r] * w[j, r], axis=r), "dense")
+    dense = te.compute((m, n), lambda i, j: sum_of_products([x[i, r], w[j, r]], r), "dense")
     add = te.compute((m, n), lambda i, j: dense[i, j] + bias[j], "add")
-    return te.create_prim_func([x, w, bias, te.compute((m, n), lambda i, j: te.max(add[i, j], 0), "relu")])
+    relu = te.compute((m, n), lambda i, j: narrowed(te.max(add[i, j], 0), x.dtype), "relu")
+    return te.create_prim_func([x, w, bias, relu])
 
 
 class _Window:
@@ -120,9 +127,9 @@ def conv2d(
     rh, rw, rc = window.rows, window.columns, te.reduce_axis((0, channels), "rc")
     shape = (*window.shape, filters)
     conv = te.compute(
-        shape, lambda b, i, j, o: te.sum(window.at(b, i, j, rc) * w[rh, rw, rc, o], axis=[rh, rw, rc]), "conv"
+        shape, lambda b, i, j, o: sum_of_products([window.at(b, i, j, rc), w[rh, rw, rc, o]], [rh, rw, rc]), "conv"
     )
-    relu = te.compute(shape, lambda b, i, j, o: te.max(conv[b, i, j, o] + bias[o], 0), "relu")
+    relu = te.compute(shape, lambda b, i, j, o: narrowed(te.max(conv[b, i, j, o] + bias[o], 0), x.dtype), "relu")
     return te.create_prim_func([x, w, bias, relu])
 
 
@@ -142,7 +149,9 @@ def depthwise(
     window = _Window(x, kernel, stride, padding)
     w, rh, rw = te.placeholder((kernel, kernel, channels), dtype, "W"), window.rows, window.columns
     shape = (*window.shape, channels)
-    result = te.compute(shape, lambda b, i, j, q: te.sum(window.at(b, i, j, q) * w[rh, rw, q], axis=[rh, rw]), "dw")
+    result = compute_as(
+        x.dtype, shape, lambda b, i, j, q: sum_of_products([window.at(b, i, j, q), w[rh, rw, q]], [rh, rw]), "dw"
+    )
     return te.create_prim_func([x, w, result])
 
 
@@ -156,10 +165,12 @@ def softmax(rows: Size, cols: Size, dtype: Any = "float32") -> PrimFunc:
     """The softmax of each row of X. Blocks "top", "e", "total" and "soft"."""
     rows, cols = resolve_sizes(rows, cols)
     x, k = _float_input((rows, cols), dtype), te.reduce_axis((0, cols), "k")
-    top = te.compute((rows,), lambda i: te.max(x[i, k], axis=k), "top")
+    # A row of -inf gives NaN from either start. This one keeps the text by which tuning databases know the program.
+    lowest = te.min_value(computed_in(x.dtype))
+    top = te.compute((rows,), lambda i: te.max(widened(x[i, k]), axis=k, init=lowest), "top")
     e = te.compute((rows, cols), lambda i, j: te.exp(x[i, j] - top[i]), "e")
     total = te.compute((rows,), lambda i: te.sum(e[i, k], axis=k), "total")
-    return te.create_prim_func([x, te.compute((rows, cols), lambda i, j: e[i, j] / total[i], "soft")])
+    return te.create_prim_func([x, te.compute(x.shape, lambda i, j: (e[i, j] / total[i]).astype(x.dtype), "soft")])
 
 
 def layernorm(rows: Size, cols: Size, epsilon: float = 1e-5, dtype: Any = "float32") -> PrimFunc:
@@ -167,34 +178,40 @@ def layernorm(rows: Size, cols: Size, epsilon: float = 1e-5, dtype: Any = "float
     height, width = resolve_sizes(rows, cols)
     x, k = _float_input((height, width), dtype), te.reduce_axis((0, width), "k")
     gamma, beta = te.placeholder((width,), dtype, "gamma"), te.placeholder((width,), dtype, "beta")
-    share = 1 / (width.astype(dtype) if isinstance(width, Value) else max(width, 1))
-    total = te.compute((height,), lambda i: te.sum(x[i, k], axis=k), "total")
+    share = 1 / (width.astype(computed_in(x.dtype)) if isinstance(width, Value) else max(width, 1))
+    total = te.compute((height,), lambda i: te.sum(widened(x[i, k]), axis=k), "total")
 
     def centred(i: Value, j: Value) -> Any:
         return x[i, j] - total[i] * share
 
     sq = te.compute((height,), lambda i: te.sum(centred(i, k) * centred(i, k), axis=k), "sq")
-    y = te.compute(x.shape, lambda i, j: centred(i, j) * te.rsqrt(sq[i] * share + epsilon) * gamma[j] + beta[j], "Y")
-    return te.create_prim_func([x, gamma, beta, y])
+
+    def normalized(i: Value, j: Value) -> Any:
+        return (centred(i, j) * te.rsqrt(sq[i] * share + unwrap(epsilon)) * gamma[j] + beta[j]).astype(x.dtype)
+
+    return te.create_prim_func([x, gamma, beta, te.compute(x.shape, normalized, "Y")])
 
 
 def norm(batch: Size, rows: Size, cols: Size, dtype: Any = "float32") -> PrimFunc:
     """The Frobenius norm of each matrix in X[batch, rows, cols]. Blocks "sq" and "Y"."""
     batch, rows, cols = resolve_sizes(batch, rows, cols)
     x, i, j = _float_input((batch, rows, cols), dtype), te.reduce_axis((0, rows), "i"), te.reduce_axis((0, cols), "j")
-    sq = te.compute((batch,), lambda b: te.sum(x[b, i, j] * x[b, i, j], axis=[i, j]), "sq")
-    return te.create_prim_func([x, te.compute((batch,), lambda b: te.sqrt(sq[b]), "Y")])
+    sq = te.compute((batch,), lambda b: sum_of_products([x[b, i, j]] * 2, [i, j]), "sq")
+    return te.create_prim_func([x, te.compute((batch,), lambda b: te.sqrt(sq[b]).astype(x.dtype), "Y")])
 
 
 def blur(rows: Size, cols: Size, dtype: Any = "float32") -> PrimFunc:
     """A 3 by 3 box blur of X[rows + 2, cols + 2], in two passes. Blocks "blur_x" and "blur_y"."""
     height, width = resolve_sizes(rows, cols)
     x = _float_input((height + 2, width + 2), dtype)
-    across = te.compute((height + 2, width), lambda i, j: (x[i, j] + x[i, j + 1] + x[i, j + 2]) * (1 / 3), "blur_x")
-    down = te.compute(
-        (height, width), lambda i, j: (across[i, j] + across[i + 1, j] + across[i + 2, j]) * (1 / 3), "blur_y"
+    across = te.compute(
+        (height + 2, width), lambda i, j: (widened(x[i, j]) + x[i, j + 1] + x[i, j + 2]) * (1 / 3), "blur_x"
     )
-    return te.create_prim_func([x, down])
+
+    def down(i: Value, j: Value) -> Any:
+        return ((across[i, j] + across[i + 1, j] + across[i + 2, j]) * (1 / 3)).astype(x.dtype)
+
+    return te.create_prim_func([x, te.compute((height, width), down, "blur_y")])
 
 
 def transpose_add(rows: Size, cols: Size, dtype: Any = "float32") -> PrimFunc:

@@ -13,24 +13,42 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from loopwright.ir import functions, operators
+from loopwright.ir.builders.reducers import argmax, argmin, comm_reducer, max, min, prod, sum
+from loopwright.ir.builders.scans import scan
 from loopwright.ir.builders.tensors import Reduced, Reduction, Stage, Tensor, TensorBuffer, assemble
-from loopwright.ir.builders.values import ReduceAxis, Value, build, call_function, combine, type_name, unwrap
+from loopwright.ir.builders.values import (
+    USE_A_PLACEHOLDER,
+    ReduceAxis,
+    Value,
+    as_items,
+    as_operand,
+    build,
+    call_function,
+    combine,
+    type_name,
+    unwrap,
+)
 from loopwright.ir.errors import ParseError
-from loopwright.ir.expr import ZERO, Expr, Var, find_constant, is_index
-from loopwright.ir.stmt import PrimFunc
+from loopwright.ir.expr import ZERO, Expr, Var, find_constant, is_index, is_index_type
+from loopwright.ir.stmt import Annotations, PrimFunc
 from loopwright.ir.text.declarations import check_shape
 from loopwright.ir.text.spans import as_bound, extent_between
-from loopwright.ir.visit import rewrite_expr
 
 __all__ = [
-    "Tensor", "abs", "all", "any", "ceil", "comm_reducer", "compute", "const", "cos", "create_prim_func", "erf", "exp",
-    "exp2", "exp10", "floor", "floordiv", "floormod", "fmod", "if_then_else", "isnan", "log", "log1p", "log2", "log10",
-    "max", "max_value", "min", "min_value", "placeholder", "power", "reduce_axis", "round", "rsqrt", "select",
-    "sigmoid", "sin", "size_var", "sqrt", "sum", "tan", "tanh", "trunc", "truncdiv", "truncmod", "var",
+    "Tensor", "abs", "add", "all", "any", "argmax", "argmin", "ceil", "comm_reducer", "compute", "const", "cos",
+    "create_prim_func", "div", "erf", "exp", "exp2", "exp10", "floor", "floordiv", "floormod", "fmod", "if_then_else",
+    "indexdiv", "indexmod", "infinity", "isnan", "log", "log1p", "log2", "log10", "max", "max_value", "min",
+    "min_value", "multiply", "placeholder", "power", "prod", "reduce_axis", "round", "rsqrt", "scan", "select",
+    "sigmoid", "sin", "size_var", "sqrt", "subtract", "sum", "tan", "tanh", "trunc", "truncdiv", "truncmod", "var",
 ]  # fmt: skip
 __all__ += [
     "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan",
@@ -49,11 +67,11 @@ size_var = var
 
 
 def const(value: float, dtype: Any = None) -> Value:
-    """A literal: int32 or float32, unless `dtype` is given."""
+    """A literal: int32, float32 or a NumPy scalar's own type, unless `dtype` is given."""
     number = unwrap(value)
     if isinstance(number, Expr):
         raise ParseError("te.const takes a number; convert an expression with .astype")
-    return Value(operators.as_expr(number) if dtype is None else operators.const(number, type_name(dtype)))
+    return Value(operators.as_expr(as_operand(value)) if dtype is None else operators.const(number, type_name(dtype)))
 
 
 def min_value(dtype: Any) -> Value:
@@ -72,12 +90,8 @@ def _name(name: object) -> str:
     return name
 
 
-def _items(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
 def _shape(shape: Any, name: str) -> tuple[Expr, ...]:
-    extents = tuple(as_bound(operators.subscript(unwrap(extent))) for extent in _items(shape))
+    extents = tuple(as_bound(operators.subscript(unwrap(extent))) for extent in as_items(shape))
     check_shape(extents)
     for extent in extents:
         if not is_index(extent) or (find_constant(extent) or 0) < 0:
@@ -92,7 +106,7 @@ def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -
 
 def reduce_axis(dom: Sequence[Any], name: str = "rv") -> Value:
     """An axis to reduce over, from `dom[0]` up to but without `dom[1]`."""
-    if len(_items(dom)) != 2:
+    if len(as_items(dom)) != 2:
         raise ParseError("the domain of a reduce axis is a pair (start, stop)")
     start, stop = operators.unify(*(as_bound(operators.subscript(unwrap(limit))) for limit in dom))
     return ReduceAxis(
@@ -115,99 +129,98 @@ def _axis_names(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]
 
 
 def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", *, axis_names: Sequence[str] | None = None
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+    *,
+    axis_names: Sequence[str] | None = None,
 ) -> Any:
     """The tensor whose element at each index is `fcompute(*index)`, or a tuple of them if that returns several.
 
-    Its loops are named after the parameters of `fcompute`, unless `axis_names` are given.
+    Its loops are named after the parameters of `fcompute`, unless `axis_names` are given. `varargs_names` names only
+    those under a `*`. `attrs` annotate its block. TVM's `tag` changes nothing.
     """
     extents = _shape(shape, _name(name))
     names = _axis_names(fcompute, len(extents), name)
+    if varargs_names is not None:
+        axis_names = axis_names or [*names[: builtins.max(len(names) - len(varargs_names), 0)], *varargs_names]
     if axis_names is not None:
         if len(axis_names) != len(names):
             raise ParseError(f"{name} has rank {len(names)}, but {len(axis_names)} axis names")
         names = list(map(_name, axis_names))
     axes = tuple(Var(axis, extent.dtype) for axis, extent in zip(names, extents, strict=True))
-    results = _items(fcompute(*map(Value, axes)))
-    if not results:
-        raise ParseError(f"the function of {name} returns no value")
-    if isinstance(first := results[0], Reduced):
-        reduction = first.reduction
-        places = [(item.reduction, item.position) for item in results if isinstance(item, Reduced)]
-        if places != [(reduction, position) for position in range(len(reduction.updates))] or len(places) < len(
-            results
-        ):
-            raise ParseError(f"the function of {name} must return all the results of one reduction, in order")
-        values = reduction.identities
-    else:
-        reduction, values = None, tuple(operators.as_expr(unwrap(item)) for item in results)
-    labels = [name] if len(values) == 1 else [f"{name}.v{position}" for position in range(len(values))]
+    body = _evaluate(fcompute, axes, name)
+    values, hidden = (body.identities, body.hidden) if isinstance(body, Reduction) else (body, ())
+    count = len(values) - len(hidden)
+    labels = [name] if count == 1 else [f"{name}.v{position}" for position in range(count)]
+    labels += [f"{name}.{label}" for label in hidden]
     outputs = tuple(TensorBuffer(label, extents, value.dtype) for label, value in zip(labels, values, strict=True))
-    stage = Stage(name, axes, outputs, reduction or values)
+    stage = Stage(name, axes, extents, outputs, body, *_read_attributes(attrs, name))
     for output in outputs:
         output.stages.append(stage)
-    return Tensor(outputs[0]) if len(outputs) == 1 else tuple(map(Tensor, outputs))
+    return Tensor(outputs[0]) if count == 1 else tuple(map(Tensor, outputs[:count]))
 
 
-def comm_reducer(fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce") -> Any:
-    """A reduction like `sum`, from `fcombine(accumulated, new)` and `fidentity(*dtypes)`. Both may work on tuples."""
-
-    def reducer(expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None) -> Any:
-        if axis is None and more and builtins.all(isinstance(item, ReduceAxis) for item in _items(more[0])):
-            axis, more = more[0], more[1:]
-        if axis is None and more:
-            return functools.reduce(fcombine, more, expr)
-        axes = () if axis is None else _items(axis)
-        if more or not axes or not builtins.all(isinstance(item, ReduceAxis) for item in axes):
-            raise ParseError(f"{name} needs axis=, one te.reduce_axis or a list of them")
-        if len({item.var for item in axes}) != len(axes):
-            raise ParseError(f"{name} is given one axis twice")
-        reduction = _reduction(fcombine, fidentity, expr, axes, where, init)
-        results = tuple(Reduced(reduction, position) for position in range(len(reduction.updates)))
-        return results if isinstance(expr, tuple | list) else results[0]
-
-    reducer.__name__ = reducer.__qualname__ = name
-    reducer.__doc__ = f"The {name} of `expr` over `axis`, of the terms `where` holds. With no axis, of its arguments."
-    return reducer
+#: What Python and NumPy say when they are given a value that exists only when the program runs, and our words for it.
+_MISUSES = {
+    "only integers, slices|arrays used as indices": f"indexes a NumPy array with a te value; {USE_A_PLACEHOLDER}",
+    "(list|tuple) indices must be .*Value": f"indexes a list with a te value; {USE_A_PLACEHOLDER}",
+    "Value.* does not support ufuncs|real number, not '?Value": (
+        "passes a te value to a function of NumPy or Python; use te's own, such as te.exp, or .astype"
+    ),
+    "Value' object cannot be interpreted as an integer": (
+        "uses a te value where Python needs an int, as in range; loop with te.reduce_axis or te.scan"
+    ),
+}
 
 
-def _reduction(
-    fcombine: Callable[[Any, Any], Any],
-    fidentity: Callable[..., Any],
-    expr: Any,
-    axes: tuple[ReduceAxis, ...],
-    where: Any,
-    init: Any,
-) -> Reduction:
-    terms = [operators.as_expr(unwrap(item)) for item in _items(expr)]
-    dtypes = [term.dtype for term in terms]
-
-    def typed(values: Any) -> tuple[Expr, ...]:
-        if len(_items(values)) != len(dtypes):
-            raise ParseError(f"the reduction has {len(dtypes)} terms, but {len(_items(values))} results")
-        return tuple(operators.cast(dtype, unwrap(value)) for dtype, value in zip(dtypes, _items(values), strict=True))
-
-    identities = typed(fidentity(*dtypes))
-    if where is not None:
-        pairs = zip(terms, identities, strict=True)
-        terms = [operators.select(unwrap(where), term, identity, lazy=True) for term, identity in pairs]
-    accumulators, operands = (tuple(Var(name, dtype) for dtype in dtypes) for name in "xy")
-    sides = [tuple(map(Value, side)) for side in (accumulators, operands)]
-    combined = typed(fcombine(*sides) if isinstance(expr, tuple | list) else fcombine(sides[0][0], sides[1][0]))
-    sources: dict[Expr, Expr] = dict(zip(operands, terms, strict=True))
-    updates = tuple(rewrite_expr(update, lambda node: sources.get(node, node)) for update in combined)
-    return Reduction(axes, accumulators, identities if init is None else typed(init), updates)
+def _evaluate(fcompute: Callable[..., Any], axes: tuple[Var, ...], name: str) -> tuple[Expr, ...] | Reduction:
+    try:
+        results = as_items(fcompute(*map(Value, axes)))
+    except (IndexError, TypeError) as error:
+        if cause := next((words for pattern, words in _MISUSES.items() if re.search(pattern, str(error))), None):
+            raise ParseError(f"the function of {name} {cause}") from error
+        raise
+    if not results:
+        raise ParseError(f"the function of {name} returns no value")
+    if not isinstance(first := results[0], Reduced):
+        return tuple(operators.as_expr(as_operand(item)) for item in results)
+    reduction = first.reduction
+    places = [(item.reduction, item.position) if isinstance(item, Reduced) else None for item in results]
+    if places != [(reduction, position) for position in range(len(reduction.updates) - len(reduction.hidden))]:
+        raise ParseError(f"the function of {name} must return all the results of one reduction, in order")
+    return reduction
 
 
-sum = comm_reducer(functools.partial(combine, "+"), functools.partial(const, 0), "sum")
-max = comm_reducer(functools.partial(combine, "max"), min_value, "max")
-min = comm_reducer(functools.partial(combine, "min"), max_value, "min")
+def _read_attributes(attributes: Any, name: str) -> tuple[Annotations, tuple[TensorBuffer, ...]]:
+    """The block's annotations, and the placeholders that TVM's "layout_free_placeholders" declares constant."""
+    if not isinstance(attributes, Mapping | None) or not builtins.all(isinstance(key, str) for key in attributes or ()):
+        raise ParseError(f"the attrs of {name} must be a dict with strings as keys")
+    annotations = dict(attributes or {})
+    constants = as_items(annotations.pop("layout_free_placeholders", ()))
+    if not builtins.all(isinstance(item, Tensor) for item in constants):
+        raise ParseError(f"the layout_free_placeholders of {name} must be tensors")
+    try:
+        annotations = json.loads(json.dumps(annotations, default=np.generic.item))
+    except (TypeError, ValueError, RecursionError):
+        raise ParseError(f"the attrs of {name} may hold only numbers, strings, and lists and dicts of them") from None
+    return annotations, tuple(item.buffer for item in constants if not item.buffer.stages)
 
 
-def create_prim_func(ops: Sequence[Tensor | Value], name: str = "main") -> PrimFunc:
-    """The function whose parameters are `ops`: placeholders, results, and `var`s as scalars."""
+def create_prim_func(
+    ops: Sequence[Tensor | Value], name: str = "main", *, index_dtype_override: Any = None
+) -> PrimFunc:
+    """The function whose parameters are `ops`: placeholders, results, and `var`s as scalars.
+
+    TVM's `index_dtype_override` changes nothing, since index arithmetic is exact in either type.
+    """
+    if index_dtype_override is not None and not is_index_type(type_name(index_dtype_override)):
+        raise ParseError(f"index_dtype_override must be int32 or int64, not {type_name(index_dtype_override)}")
     arguments: list[TensorBuffer | Var] = []
-    for item in _items(ops):
+    for item in as_items(ops):
         if isinstance(item, Tensor):
             arguments.append(item.buffer)
         elif type(item) is Value and isinstance(item.expr, Var):
@@ -215,6 +228,11 @@ def create_prim_func(ops: Sequence[Tensor | Value], name: str = "main") -> PrimF
         else:
             raise ParseError(f"an argument must be a tensor or a te.var, not {type(item).__name__}")
     return assemble(arguments, _name(name))
+
+
+def infinity(dtype: Any) -> Value:
+    """Positive infinity in a float type."""
+    return const(math.inf, dtype)
 
 
 def if_then_else(cond: Any, t: Any, f: Any) -> Value:
@@ -267,3 +285,5 @@ sign, signbit, copysign, nextafter, ldexp = map(_function, ("sign", "signbit", "
 isinf, isfinite, logaddexp, nearbyint, pow = map(_function, ("isinf", "isfinite", "logaddexp", "nearbyint", "pow"))
 popcount, clz, ctz, q_multiply_shift = map(_function, ("popcount", "clz", "ctz", "q_multiply_shift"))
 floordiv, floormod, truncdiv, truncmod = (functools.partial(combine, op) for op in ("//", "%", "truncdiv", "truncmod"))
+add, subtract, multiply = (functools.partial(combine, op) for op in "+-*")
+indexdiv, indexmod, div = floordiv, floormod, truncdiv

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 import attrs
 
 from loopwright.ir import operators
-from loopwright.ir.builders.values import ReduceAxis, Value, build, wrap_size
+from loopwright.ir.builders.values import ReduceAxis, Value, build, unwrap, wrap_size
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import ONE, ZERO, Buffer, Expr, Load, Var
 from loopwright.ir.limits import MAX_STATEMENT_DEPTH
-from loopwright.ir.stmt import Block, BlockIter, For, IterKind, Let, PrimFunc, Stmt, Store, sequence
+from loopwright.ir.stmt import Annotations, Block, BlockIter, For, IterKind, Let, PrimFunc, Stmt, Store, sequence
 from loopwright.ir.transform.flatten_lets import NESTING_LIMIT, flatten_lets
 from loopwright.ir.visit import free_variables, loads_in, own_expressions, rewrite_expr, walk
 
@@ -21,25 +21,52 @@ from loopwright.ir.visit import free_variables, loads_in, own_expressions, rewri
 class TensorBuffer(Buffer):
     """A buffer that knows its tensor, so that a stage's loads lead to its producers. No function holds one."""
 
-    stages: list[Stage] = attrs.field(factory=list, repr=False)
+    stages: list[Stage | Scan] = attrs.field(factory=list, repr=False)
 
 
-class Tensor:
-    """An array in a tensor expression. Index it with `A[i, j]` or `A(i, j)`."""
+class _Part(Value):
+    """A tensor with its first subscripts given, as in `X[r][c]`. It is a value once it has them all."""
 
-    def __init__(self, buffer: TensorBuffer) -> None:
-        self.buffer = buffer
-        self.name, self.dtype, self.ndim = buffer.name, buffer.dtype, len(buffer.shape)
-        self.shape = tuple(map(wrap_size, buffer.shape))
+    def __init__(self, buffer: TensorBuffer, indices: tuple[Any, ...] = ()) -> None:
+        self.buffer, self._indices, self.depth = buffer, indices, 1
+
+    @property
+    def expr(self) -> Expr:  # type: ignore[override]
+        return self().expr
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
 
     def __getitem__(self, indices: Any) -> Value:
-        return self(*indices) if isinstance(indices, tuple) else self(indices)
+        indices = indices if isinstance(indices, tuple) else (indices,)
+        given = (*self._indices, *indices)
+        return _Part(self.buffer, given) if len(given) < len(self.buffer.shape) else self(*indices)
 
     def __call__(self, *indices: Any) -> Value:
-        return build(lambda *subscripts: operators.load(self.buffer, subscripts), *indices)
+        given = [index if isinstance(index, Value) else unwrap(index) for index in (*self._indices, *indices)]
+        return build(lambda *subscripts: operators.load(self.buffer, subscripts), *given)
 
     def __iter__(self) -> NoReturn:
-        raise ParseError(f"{self.name} is one tensor, and cannot be unpacked or iterated over")
+        raise ParseError(f"{self.buffer.name} is one tensor, and cannot be unpacked or iterated over")
+
+    def __repr__(self) -> str:
+        return f"<part of {self.buffer.name}>"
+
+
+class Tensor(_Part):
+    """An array in a tensor expression. Index it with `A[i, j]`, `A[i][j]` or `A(i, j)`. One of rank 0 is a value."""
+
+    def __init__(self, buffer: TensorBuffer) -> None:
+        super().__init__(buffer)
+        self.name, self.ndim = buffer.name, len(buffer.shape)
+        self.shape = tuple(map(wrap_size, buffer.shape))
+
+    # Tensors are kept in lists and dicts, so they compare by identity.
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore[assignment]
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return True
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype!r})"
@@ -47,12 +74,16 @@ class Tensor:
 
 @attrs.frozen(eq=False)
 class Reduction:
-    """`accumulators` start at `identities` and become `updates` at each point of `axes`."""
+    """`accumulators` start at `identities` and become `updates` at each point of `axes`.
+
+    Its results are the first accumulators. `hidden` names the others.
+    """
 
     axes: tuple[ReduceAxis, ...]
     accumulators: tuple[Var, ...]
     identities: tuple[Expr, ...]
     updates: tuple[Expr, ...]
+    hidden: tuple[str, ...] = ()
 
 
 class Reduced(Value):
@@ -71,21 +102,50 @@ class Reduced(Value):
 
 @attrs.frozen(eq=False)
 class Stage:
-    """One loop nest: at each value of `axes`, `outputs` get `body`."""
+    """One loop nest: at each value of `axes` below `extents`, `outputs` get `body`."""
 
     name: str
     axes: tuple[Var, ...]
+    extents: tuple[Expr, ...]
     outputs: tuple[TensorBuffer, ...]
     body: tuple[Expr, ...] | Reduction
+    annotations: Annotations = attrs.field(factory=dict)
+    #: The placeholders that it declares constant.
+    constants: tuple[TensorBuffer, ...] = ()
 
-    def inputs(self) -> list[TensorBuffer]:
+    def loads(self) -> list[Load]:
         exprs = [*self.body] if isinstance(self.body, tuple) else [*self.body.updates, *self.body.identities]
         if isinstance(self.body, Reduction):
             exprs += [limit for axis in self.body.axes for limit in (axis.start, axis.extent)]
-        return [load.buffer for load in loads_in(*exprs) if isinstance(load.buffer, TensorBuffer)]
+        return loads_in(*exprs)
+
+    def inputs(self) -> list[TensorBuffer]:
+        return [load.buffer for load in self.loads() if isinstance(load.buffer, TensorBuffer)]
 
 
-def _in_dependence_order(roots: Sequence[TensorBuffer]) -> Iterator[TensorBuffer]:
+@attrs.frozen(eq=False)
+class Scan:
+    """The stages of `first` run once. Then those of `cell` run in turn at each value of their first axis, the time."""
+
+    name: str
+    time: BlockIter
+    first: tuple[Stage, ...]
+    cell: tuple[Stage, ...]
+
+    @property
+    def outputs(self) -> tuple[TensorBuffer, ...]:
+        return tuple(buffer for stage in self.cell for buffer in stage.outputs)
+
+    @property
+    def constants(self) -> tuple[TensorBuffer, ...]:
+        return tuple(buffer for stage in self.cell for buffer in stage.constants)
+
+    def inputs(self) -> list[TensorBuffer]:
+        own = set(self.outputs)
+        return [buffer for stage in (*self.first, *self.cell) for buffer in stage.inputs() if buffer not in own]
+
+
+def in_dependence_order(roots: Sequence[TensorBuffer]) -> Iterator[TensorBuffer]:
     seen: set[TensorBuffer] = set()
     pending = [(buffer, False) for buffer in reversed(roots)]
     while pending:
@@ -103,7 +163,7 @@ def assemble(arguments: Sequence[TensorBuffer | Var], name: str) -> PrimFunc:
     listed = set(arguments)
     if len(listed) != len(arguments):
         raise ParseError("an argument is listed twice")
-    needed = list(_in_dependence_order([item for item in arguments if isinstance(item, TensorBuffer)]))
+    needed = list(in_dependence_order([item for item in arguments if isinstance(item, TensorBuffer)]))
     if missing := [buffer.name for buffer in needed if not buffer.stages and buffer not in listed]:
         raise ParseError(f"the placeholder {missing[0]} is read, but is not among the arguments")
     stages = list(dict.fromkeys(stage for buffer in needed for stage in buffer.stages))
@@ -114,11 +174,22 @@ def assemble(arguments: Sequence[TensorBuffer | Var], name: str) -> PrimFunc:
     taken = {"root": 0}
     nests = []
     for stage in stages:
-        nests.append(_StageLoops(stage, buffers).build(taken))
+        nests.append(_loops_of(stage, buffers, taken))
         _check_variables(nests[-1], stage.name, known)
     temporaries = tuple(buffers[buffer] for buffer in outputs if buffer not in listed)
     root = Block("root", (), (), sequence(nests), allocations=temporaries)
-    return PrimFunc(params, flatten_lets(root), name, {"tirx.noalias": True})
+    func = PrimFunc(params, flatten_lets(root), name, {"tirx.noalias": True})
+    constants = [buffers[buffer] for stage in stages for buffer in stage.constants if buffer in listed]
+    return func.with_constants(*dict.fromkeys(constants)) if constants else func
+
+
+def _loops_of(stage: Stage | Scan, buffers: dict[Buffer, Buffer], taken: dict[str, int]) -> Stmt:
+    if isinstance(stage, Stage):
+        return _StageLoops(stage, buffers).build(taken)
+    first = [_StageLoops(each, buffers).build(taken) for each in stage.first]
+    time = attrs.evolve(stage.time, var=Var(stage.time.var.name, stage.time.var.dtype))
+    cell = sequence(_StageLoops(each, buffers, time).build(taken) for each in stage.cell)
+    return sequence([*first, For(time.var, time.extent, cell, start=time.start)])
 
 
 def _check_variables(nest: Stmt, stage: str, known: set[Var]) -> None:
@@ -146,16 +217,20 @@ def _fresh_name(name: str, taken: dict[str, int]) -> str:
 
 
 class _StageLoops:
-    """The loops of a stage, with its blocks in them."""
+    """The loops of a stage, with its blocks in them. In a scan, the loop `time` is given, and binds the first axis."""
 
-    def __init__(self, stage: Stage, buffers: dict[Buffer, Buffer]) -> None:
+    def __init__(self, stage: Stage, buffers: dict[Buffer, Buffer], time: BlockIter | None = None) -> None:
         self._stage, self._buffers = stage, buffers
-        self._axes = [BlockIter(var, extent) for var, extent in zip(stage.axes, stage.outputs[0].shape, strict=True)]
+        self._axes = [BlockIter(var, extent) for var, extent in zip(stage.axes, stage.extents, strict=True)]
         if isinstance(stage.body, Reduction):
             self._axes += [BlockIter(axis.var, axis.extent, IterKind.REDUCE, axis.start) for axis in stage.body.axes]
         if len(self._axes) >= MAX_STATEMENT_DEPTH:
             raise LimitError(f"{stage.name} has {len(self._axes)} axes, and {NESTING_LIMIT}")
         self._loops = {axis.var: Var(axis.var.name, axis.var.dtype) for axis in self._axes}
+        self._given = int(time is not None)
+        if time is not None:
+            self._axes[0] = attrs.evolve(time, var=stage.axes[0])
+            self._loops[stage.axes[0]] = time.var
 
     def build(self, taken: dict[str, int]) -> Stmt:
         stage = self._stage
@@ -165,7 +240,7 @@ class _StageLoops:
             names = [stage.name] if len(stage.body) == 1 else [out.name.replace(".", "_") for out in stage.outputs]
             parts = zip(names, stage.outputs, stage.body, strict=True)
             nest = sequence(self._block(_fresh_name(name, taken), (output,), value) for name, output, value in parts)
-        for axis in reversed(self._axes):
+        for axis in reversed(self._axes[self._given :]):
             start, extent = self._domain(axis)
             nest = For(self._loops[axis.var], extent, nest, start=start)
         return nest
@@ -191,10 +266,10 @@ class _StageLoops:
         else:
             init, update = None, _assign(targets, [self._renamed(body, own)], in_parallel=False)
         if not own:
-            return Block(name, (BlockIter(Var("vi"), ONE),), (ZERO,), update)
+            return Block(name, (BlockIter(Var("vi"), ONE),), (ZERO,), update, annotations=self._stage.annotations)
         domains = [(axis, *self._domain(axis)) for axis in self._axes]
         iters = tuple(BlockIter(own[axis.var], extent, axis.kind, start) for axis, start, extent in domains)
-        return Block(name, iters, tuple(self._loops.values()), update, init=init)
+        return Block(name, iters, tuple(self._loops.values()), update, init=init, annotations=self._stage.annotations)
 
 
 def _assign(targets: list[Load], values: list[Expr], in_parallel: bool) -> Stmt:

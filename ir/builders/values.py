@@ -9,14 +9,20 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopwright.ir import operators
+from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import Expr, Var, find_constant
 from loopwright.ir.functions import FUNCTIONS, power
 from loopwright.ir.limits import MAX_EXPRESSION_DEPTH
+from loopwright.ir.literals import find_double, untyped_floats
 from loopwright.ir.operators import Operand
 
 #: While an index map's function runs, this gives the expression for a sampled integer, and None for anything else.
-OTHER_OPERANDS: ContextVar[Callable[[object], Expr | None]] = ContextVar("operands", default=lambda value: None)
+OTHER_OPERANDS: ContextVar[Callable[[object], Expr | None] | None] = ContextVar("operands", default=None)
+
+
+#: The way out for an array where a scalar is needed.
+USE_A_PLACEHOLDER = "make it a te.placeholder and pass the array as an argument, or fix it with kernel.freeze"
 
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -30,6 +36,8 @@ class Value:
     """A scalar expression. Comparing two gives another; join those with `&` and `|`."""
 
     __array_ufunc__ = None  # So that a NumPy scalar on the left defers to our operators.
+    #: Its float64 form, if it is a float that has no type yet.
+    double: Expr | None = None
 
     def __init__(self, expr: Expr, depth: int = 1) -> None:
         if depth > MAX_EXPRESSION_DEPTH:
@@ -42,7 +50,7 @@ class Value:
 
     def astype(self, dtype: Any) -> Value:
         """This value converted to `dtype`."""
-        return build(lambda value: operators.cast(type_name(dtype), value), self)
+        return converted(self, type_name(dtype))
 
     def equal(self, other: Any) -> Value:
         return combine("==", self, other)
@@ -55,6 +63,9 @@ class Value:
 
     def __neg__(self) -> Value:
         return apply("neg", self)
+
+    def __pos__(self) -> Value:
+        return self
 
     def __abs__(self) -> Value:
         return apply("abs", self)
@@ -92,6 +103,11 @@ class ReduceAxis(Value):
         self.var, self.start, self.extent = var, start, extent
 
 
+def as_items(value: Any) -> tuple[Any, ...]:
+    """An argument that is one item or a list of them."""
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
 def type_name(dtype: Any) -> str:
     """The name of an element type that is given as a string or as a NumPy type."""
     is_numpy = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
@@ -102,16 +118,35 @@ def unwrap(value: Any) -> Operand:
     """The expression or the bare number that `value` stands for."""
     if isinstance(value, Value):
         return value.expr
-    value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, Expr | int | float) and (value := OTHER_OPERANDS.get()(other := value)) is None:
-        raise ParseError(f"expected a number or a scalar expression, not {type(other).__name__}")
-    return value
+    if isinstance(value, np.ndarray) and value.ndim:
+        raise ParseError(f"a formula cannot hold a NumPy array; {USE_A_PLACEHOLDER}")
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, Expr | int | float):
+        return value
+    if (find_operand := OTHER_OPERANDS.get()) is None or (operand := find_operand(value)) is None:
+        raise ParseError(f"expected a number or a scalar expression, not {type(value).__name__}")
+    return operand
+
+
+def as_operand(value: Any) -> Operand:
+    """`unwrap`, but a NumPy scalar keeps its type. In an index map, whose arithmetic is exact, it needs none."""
+    operand = unwrap(value)
+    if isinstance(operand, Expr) or not isinstance(value, np.generic | np.ndarray) or OTHER_OPERANDS.get():
+        return operand
+    return operators.const(operand, value.dtype.name) if value.dtype.name in BITS else operand
 
 
 def build(constructor: Callable[..., Expr], *operands: Any) -> Value:
     """The node that `constructor` makes of the operands."""
     depth = max((operand.depth for operand in operands if isinstance(operand, Value)), default=1)
-    return Value(constructor(*map(unwrap, operands)), depth + 1)
+    with untyped_floats((each.expr, each.double) for each in operands if isinstance(each, Value) and each.double):
+        result = Value(constructor(*map(as_operand, operands)), depth + 1)
+        result.double = find_double(result.expr)
+    return result
+
+
+def converted(value: Any, dtype: str) -> Value:
+    return build(lambda operand: operators.cast(dtype, operand), value)
 
 
 def combine(op: str, a: Any, b: Any) -> Value:

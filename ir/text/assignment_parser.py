@@ -13,6 +13,7 @@ from loopwright.ir import operators
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import TRUE, Buffer, Expr, Load, Var
 from loopwright.ir.limits import MAX_STATEMENT_DEPTH
+from loopwright.ir.literals import for_a_name
 from loopwright.ir.operators import cast, check_dtype, const
 from loopwright.ir.stmt import BlockIter, Region, Stmt, Store
 from loopwright.ir.text.declarations import read_buffer
@@ -169,13 +170,13 @@ class AssignmentParser:
         if isinstance(value, Buffer) or (is_outer and isinstance(self._expressions.scope.get(name), Buffer)):
             raise ParseError(f"a whole buffer cannot be assigned or swapped; assign each element of {name} in a loop")
         if scalar is not None:
-            store = self._scalars.assign(scalar, operand(value))
+            store = self._scalars.assign(scalar, for_a_name(operand(value)))
             self._bind(name, self._scalars.cell(scalar))
             return [store]
         if is_nameable(value) or (is_size and isinstance(value, Expr) and value.is_index):
             self._bind(name, value)
             return []
-        value = operators.as_expr(operand(value))
+        value = operators.as_expr(for_a_name(operand(value)))
         return [(self._define(name, value.dtype), value)]
 
     def _assign_several(self, targets: Sequence[ast.expr], node: ast.expr) -> Sequence[Step]:

@@ -13,6 +13,7 @@ from loopwright.ir.dtypes import BITS, is_float
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Buffer, Cast, Expr
 from loopwright.ir.functions import FUNCTIONS, power, reinterpret
+from loopwright.ir.literals import settled
 from loopwright.ir.operators import Operand, as_expr, binary, call, check_dtype, const
 
 _MAX_NUMBER_BITS = 1024
@@ -71,7 +72,8 @@ def check_number(value: int) -> int:
 
 def explicit_cast(dtype: object, value: object) -> Expr:
     """A cast that stays even between equal types, since it ends index arithmetic."""
-    return Cast(check_dtype(dtype), as_expr(operand(value), "float64" if isinstance(value, float) else "int32"))
+    expr = as_expr(operand(value), "float64" if isinstance(value, float) else "int32")
+    return Cast(check_dtype(dtype), settled(expr, check_dtype(dtype)))
 
 
 def _literal(dtype: str, value: object) -> Expr:

@@ -11,6 +11,7 @@ import attrs
 from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import TRUE, Buffer, Var
+from loopwright.ir.literals import untyped_floats
 from loopwright.ir.stmt import Block, IRModule, PrimFunc
 from loopwright.ir.text.declarations import as_annotations, find_size_type, read_buffer
 from loopwright.ir.text.expression_parser import ExpressionParser, Surroundings, Value, is_nameable
@@ -123,7 +124,8 @@ def read_function(source: Source, node: ast.FunctionDef, surroundings: Surroundi
     signature = _Signature(parser, source.buffer_names(node))
     try:
         body = signature.read(node)
-        root = flatten_lets(read_body(parser, signature.names, body))
+        with untyped_floats(beside=[param.dtype for param in signature.params]):
+            root = flatten_lets(read_body(parser, signature.names, body))
     except ParseError as error:
         raise source.locate(error, node) from None
     except RecursionError:  # Statements and an expression that are both near their limits can fill the stack.

@@ -1,5 +1,7 @@
 """The decorators, tensor expressions and ready programs, against NumPy."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -93,6 +95,16 @@ def test_generated_names():
         (lambda A, k, i: te.placeholder((4,), name="P")[i], "placeholder P"),
         (lambda A, k, i: sum(A[i] for _ in range(20_001)), "nest at most 20000"),
         (lambda A, k, i: "text", "not str"),
+        (lambda A, k, i: A + 1, "rank 1, but is given 0"),
+        (lambda A, k, i: te.placeholder((4, 4))[i] * 2, "rank 2, but is given 1"),
+        (lambda A, k, i: np.arange(4)[i], "NumPy array .* te.placeholder"),
+        (lambda A, k, i: np.eye(4)[0, i], "NumPy array .* te.placeholder"),
+        (lambda A, k, i: np.arange(4) * A[i], "NumPy array; make it a te.placeholder"),
+        (lambda A, k, i: [1, 2, 3, 4][i], "list .* te.placeholder"),
+        (lambda A, k, i: np.exp(A[i]), "te.exp"),
+        (lambda A, k, i: math.exp(A[i]), "te.exp"),
+        (lambda A, k, i: sum(A[j] for j in range(i)), "te.reduce_axis"),
+        (lambda A, k, i: te.compute((), lambda: 0, attrs={"a": A}), "only numbers, strings"),
     ],
 )
 def test_bad_tensor_expressions(element, cause):
@@ -170,3 +182,22 @@ def test_einsum(spec, shapes):
 def test_bad_einsum(spec, shapes):
     with pytest.raises(lw.ArgumentError):
         lw.ops.einsum(spec, *shapes)
+
+
+def test_tvms_everyday_spellings():
+    X, scale = te.placeholder((3, 4), "int32", "X"), te.placeholder((), "int32", "scale")
+    Y = te.compute(
+        (12,),
+        lambda *p: te.add(X[te.indexdiv(p[0], 4)][te.indexmod(p[0], 4)] * scale, te.div(-p[0], 8)),
+        "Y",
+        "injective",
+        {"note": (np.int64(1), "a"), "layout_free_placeholders": [X]},
+        varargs_names=["flat"],
+    )
+    func = lw.parse(te.create_prim_func([X, scale, Y], index_dtype_override="int64").script())
+    sch = lw.Schedule(func)
+    assert sch.get(sch.get_block("Y")).annotations == {"note": [1, "a"]}
+    assert sch.get(sch.get_loops("Y")[0]).var.name == "flat"
+    assert func.constants == {func.params[0]} and X in [Y, X] and Y not in [X]
+    x = np.arange(12, dtype="int32")
+    np.testing.assert_array_equal(lw.build(func)(x.reshape(3, 4), np.array(2, "int32")), x * 2 - x // 8)
