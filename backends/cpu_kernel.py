@@ -15,6 +15,7 @@ from loopwright.backends.binary import Binary, compile_function
 from loopwright.backends.cache import compiler_version
 from loopwright.backends.freezing.frozen_kernel import Freezer, FrozenKernel
 from loopwright.backends.kernel import Kernel, check_seconds, complete_arguments, restore_function
+from loopwright.backends.runtime.faults import with_index
 from loopwright.backends.runtime.loaded import Loaded
 from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Array, Signature
@@ -48,9 +49,12 @@ class CpuKernel(Kernel):
         status = -1 if named else loaded.enter(*arguments)
         if not status:
             return None
-        if status > 0:
-            raise loaded.failure(status)
-        return self._call_slowly(loaded, arguments, named)
+        try:
+            if status > 0:
+                raise loaded.failure(status)
+            return self._call_slowly(loaded, arguments, named)
+        except KernelError as error:
+            raise self._with_index(error, arguments, named) from None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -132,6 +136,9 @@ class CpuKernel(Kernel):
         assert self._loaded is not None  # Or else the call that completed the arguments would have failed.
         return self._loaded, staged
 
+    def _with_index(self, error: KernelError, positional: Sequence[Any], named: Mapping[str, Any]) -> KernelError:
+        return with_index(error, self.func, lambda: self._signature.assign(positional, named))
+
     def _call_slowly(self, loaded: Loaded, positional: tuple[Any, ...], named: Mapping[str, Any]) -> Any:
         key = None if named else layout_key(positional)
         if (shortcut := self._shortcuts.get(key)) and (results := shortcut.try_call(positional)):
@@ -161,7 +168,7 @@ class FrozenCpuKernel(FrozenKernel):
         if not status:
             return None
         if status > 0 and self._rest._loaded is not None:
-            raise self._rest._loaded.failure(status)
+            raise self._rest._with_index(self._rest._loaded.failure(status), (*self._arrays, *arguments), named)
         return self._rest(*self._arrays, *arguments, **named)
 
     @property

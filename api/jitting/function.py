@@ -19,12 +19,13 @@ from loopwright.backends.freezing.arrays import own_copy, signature_of, take_con
 from loopwright.backends.freezing.frozen_kernel import refreeze
 from loopwright.backends.kernel import Kernel, check_seconds, complete_arguments, restore_function
 from loopwright.backends.runtime import staging
+from loopwright.backends.runtime.faults import with_index
 from loopwright.backends.runtime.loaded import Loaded
 from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Array, Signature
 from loopwright.backends.targets.cpu import Target, host_target
 from loopwright.ir.analysis.constants import find_constant_part
-from loopwright.ir.errors import ArgumentError, BuildError, TraceError
+from loopwright.ir.errors import ArgumentError, BuildError, KernelError, TraceError
 from loopwright.ir.expr import Buffer, Const, Var, find_constant, integer
 from loopwright.ir.lazy import cached_property
 from loopwright.ir.stmt import IRModule, PrimFunc
@@ -68,20 +69,23 @@ class JitFunction(Kernel):
         self._latest_prepared: Loaded | None = None
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        if named:
-            return self._call_slowly(arguments, named, None)
-        latest = self._latest
-        if latest is not None and (status := latest.enter(*arguments)) >= 0:
-            if status:
-                raise latest.failure(status)
-            return None
-        key = layout_key(arguments)
-        if (shortcut := self._shortcuts.get(key)) and (results := shortcut.try_call(arguments)) is not None:
-            self._latest = shortcut.loaded
-            return staging.pack_results(results)
-        if key in self._in_place and self._try_in_place(arguments, key):
-            return None
-        return self._call_slowly(arguments, named, key)
+        try:
+            if named:
+                return self._call_slowly(arguments, named, None)
+            latest = self._latest
+            if latest is not None and (status := latest.enter(*arguments)) >= 0:
+                if status:
+                    raise latest.failure(status)
+                return None
+            key = layout_key(arguments)
+            if (shortcut := self._shortcuts.get(key)) and (results := shortcut.try_call(arguments)) is not None:
+                self._latest = shortcut.loaded
+                return staging.pack_results(results)
+            if key in self._in_place and self._try_in_place(arguments, key):
+                return None
+            return self._call_slowly(arguments, named, key)
+        except KernelError as error:
+            raise with_index(error, self.func, lambda: self._stretched(arguments, named)) from None
 
     @cached_property
     def target(self) -> Target:  # type: ignore[override]
@@ -167,6 +171,12 @@ class JitFunction(Kernel):
         given = self._passed_signature.assign(positional, named, number_as_array)
         given |= {self.func.params[position]: array for position, array in self._frozen.arrays.items()}
         return {param: given[param] for param in self.func.params if param in given}
+
+    def _stretched(self, positional: Sequence[object], named: Mapping[str, object]) -> dict[Buffer | Var, Any]:
+        """The given arguments, with the inputs broadcast to their declared shapes."""
+        given, values = self._assign(positional, named), self._prepare(positional, named).broadcast()
+        inputs = {p: x for p, x in zip(self.func.params, values, strict=True) if p not in self._signature.outputs}
+        return given | inputs
 
     def _without_frozen(self, values: Sequence[Any]) -> list[Any]:
         return [value for param, value in zip(self.func.params, values, strict=True) if param in self._passed]

@@ -15,12 +15,13 @@ from loopwright.backends.cuda.emit.launches import Listed, list_launches
 from loopwright.backends.cuda.emit.ptx import compile_ptx, emit_nvptx
 from loopwright.backends.cuda.pipeline import Lowered, lower_for_gpu
 from loopwright.backends.cuda.runtime.call import Call
-from loopwright.backends.cuda.runtime.dlpack import find_device_array
+from loopwright.backends.cuda.runtime.dlpack import DeviceView, find_device_array
 from loopwright.backends.cuda.runtime.driver import Gpu
 from loopwright.backends.cuda.simulator.device import Simulator
 from loopwright.backends.freezing.frozen_kernel import Freezer, FrozenKernel
 from loopwright.backends.kernel import Kernel, check_seconds, restore_function
 from loopwright.backends.profiling.timing import Timing
+from loopwright.backends.runtime.faults import with_index
 from loopwright.backends.runtime.signature import Signature
 from loopwright.backends.targets.gpu import GpuTarget
 from loopwright.ir.errors import ArgumentError, BuildError, KernelError, brief
@@ -135,7 +136,9 @@ class GpuKernel(Kernel):
 
     def _run(self, call: Call) -> None:
         if status := self._device.run(call):
-            raise KernelError(self._errors[status - 1])
+            error = KernelError(self._errors[status - 1])
+            is_on_host = not any(isinstance(value, DeviceView) for value in call.arguments.values())
+            raise with_index(error, self.func, lambda: call.arguments) if is_on_host else error
 
 
 def _restore(script: str, name: str, target: GpuTarget) -> GpuKernel:

@@ -20,7 +20,7 @@ class Call(Staged):
 
     def __init__(self, lowered: Lowered, signature: Signature, arguments: Mapping[Param, Any], device: int) -> None:
         super().__init__(signature, arguments)
-        self.device = device
+        self.arguments, self.device = arguments, device
         sizes = dict.fromkeys(signature.sizes, 0) | self._sizes
         buffers = {slot: param for slot, param in enumerate(signature.params) if isinstance(param, Buffer)}
         self.arrays: dict[int, Array] = {slot: self._ready[buffer] for slot, buffer in buffers.items()}
