@@ -9,25 +9,49 @@ import re
 from collections.abc import Iterable
 
 from loopwright import ArgumentError, IRModule, ParseError, PrimFunc, Schedule, Trace, TraceError, parse, replay
+from loopwright.ir.text.pasted import fenced_code
 from loopwright.trace.formats.document import is_msgpack, looks_like_json
 from loopwright.trace.formats.files import read_bytes
+from loopwright.trace.formats.python_reader import NoStepsError, read_python
+
+_COMMENT_OR_STRING = re.compile(r"""#.*+|(\"\"\"|''')(?s:.*?)(?:\1|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?""")
 
 
 def _text_of(data: bytes) -> str | None:
-    """The text of a file that is Python source."""
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    return None if not data or is_msgpack(data) or looks_like_json(text) else text
+    """The text of a file that is Python source, without any Markdown around it."""
+    if not data or is_msgpack(data):
+        return None
+    text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data), errors="replace"))
+    text = text if _is_python(text) else fenced_code(text)
+    return None if looks_like_json(text) else text
+
+
+def _is_python(text: str) -> bool:
+    """Whether any fences in it stand inside strings."""
+    return "\x1b" not in text and not re.search("```|~~~", _code_of(text))
+
+
+def _code_of(text: str) -> str:
+    return _COMMENT_OR_STRING.sub("", text)
 
 
 def _is_bare_program(data: bytes) -> bool:
-    text = _text_of(data) or ""
-    return bool(re.search(r"prim_func|T\.Buffer", text)) and not re.search(r"^def apply_trace|\bsch\.\w+\(", text, re.M)
+    code = _code_of(text := _text_of(data) or "")
+    if not re.search(r"prim_func|T\.Buffer", code):
+        return False
+    try:
+        if re.search(r"\b(?:apply_trace|sch|Schedule|get_s?block|get_loops)\b", code):
+            read_python(text)
+            return False
+    except TraceError as error:
+        return isinstance(error, NoStepsError)
+    return True
 
 
 def read_program(path: str) -> PrimFunc | IRModule:
     """The program in a TVMScript file, or the one that a trace file carries."""
     data = read_bytes(path)
-    if (text := _text_of(data)) is None or "def apply_trace" in text:
+    if (text := _text_of(data)) is None or "def apply_trace" in _code_of(text):
         if (program := Trace.load(path).program) is None:
             raise TraceError(f"{path} holds a trace, but no program")
         return program

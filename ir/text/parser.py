@@ -15,7 +15,8 @@ from loopwright.ir.literals import untyped_floats
 from loopwright.ir.stmt import Block, IRModule, PrimFunc
 from loopwright.ir.text.declarations import as_annotations, find_size_type, read_buffer
 from loopwright.ir.text.expression_parser import ExpressionParser, Surroundings, Value, is_nameable
-from loopwright.ir.text.source import TOO_DEEP, Source, dotted_name
+from loopwright.ir.text.pasted import fenced_code
+from loopwright.ir.text.source import TOO_DEEP, Source, decode, dotted_name
 from loopwright.ir.text.statement_parser import read_body
 from loopwright.ir.transform.flatten_lets import flatten_lets
 from loopwright.ir.visit import free_variables
@@ -24,9 +25,10 @@ from loopwright.ir.visit import free_variables
 def parse(text: str | bytes) -> PrimFunc | IRModule:
     """Read TVMScript: one `@T.prim_func` gives a function, and an `@I.ir_module` or several functions give a module.
 
-    Other code around the program is skipped, except that assignments of constants are honoured. Raises `ParseError`.
+    Other code around the program is skipped, except that assignments of constants are honoured. Text that is not
+    Python as it stands is read again without colour codes and Markdown. Raises `ParseError`.
     """
-    source = Source(text)
+    source = _read_pasted(text)
     found = list(_find_programs(source, source.body, {}))
     if not found:
         raise ParseError("there is no program here: expected a function under @T.prim_func", 1, 1)
@@ -39,6 +41,16 @@ def parse(text: str | bytes) -> PrimFunc | IRModule:
         if functions.setdefault(program.name, program) is not program:
             raise source.error(f"there are two functions named {program.name}", node)
     return IRModule(functions)
+
+
+def _read_pasted(text: str | bytes) -> Source:
+    text = decode(text)
+    try:
+        return Source(text)
+    except ParseError:
+        if (code := fenced_code(text)) == text:
+            raise
+    return Source(code)
 
 
 def _find_dialect(node: ast.FunctionDef | ast.ClassDef, decorator: str) -> str | None:

@@ -25,7 +25,7 @@ class Source:
     """Parsed text. `first_line` is the number of its first line in the file that it came from."""
 
     def __init__(self, text: str | bytes, first_line: int = 1) -> None:
-        text = _decode(text)
+        text = decode(text)
         first_code = _FIRST_CODE_LINE.search(text)
         is_indented = first_code is not None and first_code[1] != ""
         if is_indented:
@@ -77,7 +77,7 @@ class Source:
         return {}
 
 
-def _decode(text: str | bytes) -> str:
+def decode(text: str | bytes) -> str:
     if not isinstance(text, str | bytes):
         raise ParseError(f"program text must be str or bytes, not {type(text).__name__}")
     if len(text) > MAX_TEXT_SIZE:

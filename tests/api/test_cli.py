@@ -106,3 +106,38 @@ def test_as_a_module():
 def test_importing_loads_no_heavy_library():
     code = "import sys, loopwright; print(*{'llvmlite', 'islpy', 'rich', 'msgpack'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+PROGRAM = lw.ops.matmul(7, 19, 5).script()
+PASTED = {
+    "fence": f"```python\n{PROGRAM}\n```\n",
+    "open fence": f"``` py title=a\r\n{PROGRAM}",
+    "closing fence": f"{PROGRAM}\n```",
+    "tildes in a list": "1. Take\n   ~~~\n" + "".join(f"   {x}\n" for x in PROGRAM.split("\n")) + "   ~~~\n",
+    "prose": f"[Here](x)'s one, before sch.split(i):\n\n```tir\n{PROGRAM}\n```\nThen\n```sh\n$ loopwright show it\n```",
+    "colour": PROGRAM.replace("def", "\x1b[1;34mdef\x1b[0m").replace("T.", "\x1b[36mT\x1b[0m."),
+    "comment": f"# Next: sch.split(i, [None, 4])\n# def apply_trace(sch):\n{PROGRAM}  # sch.unroll(k)",
+    "docstring": f'"""Try\n```\ndef apply_trace(sch):\n  sch.split(i)\n```\n"""\n{PROGRAM}',
+    "no steps": f"{PROGRAM}\nsch = lw.Schedule(main)\nsch.show()",
+}
+
+
+@pytest.mark.parametrize("name", PASTED)
+def test_a_pasted_or_commented_program_is_read_as_one(name, capsys):
+    Path("pasted.tir").write_text(PASTED[name], newline="")
+    assert lw.parse(PASTED[name]).script() == PROGRAM
+    assert output(capsys, "show pasted.tir") == output(capsys, "show matmul.tir")
+    assert output(capsys, "show steps.py --program pasted.tir") == output(capsys, "show matmul.lwt")
+
+
+def test_an_error_in_a_pasted_program_keeps_its_line():
+    with pytest.raises(lw.ParseError) as caught:
+        lw.parse("Look:\n```\n@T.prim_func\ndef f(A: T.Buffer((1,))):\n    A[0] = nothing\n```")
+    assert caught.value.line == 5
+
+
+def test_steps_beside_a_program_are_not_dropped(capsys):
+    Path("both.py").write_text(f"```\n{PROGRAM}\ns = Schedule(main)\ni, j, k = s.get_loops('C')\ns.unroll(k)\n```")
+    assert "T.unroll(5)" in output(capsys, "show both.py")
+    Path("both.py").write_text(f"{PROGRAM}\nsch = Schedule(main)\ntile(sch)")
+    assert main(["show", "both.py"]) != 0 and "may schedule" in capsys.readouterr().err

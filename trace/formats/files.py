@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import re
 
 from loopwright.ir.atomic_write import replacing
 from loopwright.ir.errors import TraceError, brief
+from loopwright.ir.text.pasted import without_markup
 from loopwright.trace.limits import MAX_FILE_BYTES
 
 PathLike = str | os.PathLike[str]
@@ -43,8 +43,7 @@ def decode_text(data: bytes) -> str:
         if error.end == len(data) and ("end of data" in error.reason or "truncated" in error.reason):
             raise TraceError("the file is cut short: it ends inside a character") from None
         raise TraceError(f"the file is corrupted, or is not in UTF-8 or UTF-16: see byte {error.start}") from None
-    text = re.sub(r"\x1b\[[0-9;]*+m", "", text).replace("\r\n", "\n").replace("\r", "\n")
-    return re.sub(r"^```\w*+$", "", text, flags=re.MULTILINE)
+    return without_markup(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def write_atomically(path: str, data: bytes) -> None:

@@ -16,6 +16,7 @@ import attrs
 
 from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import LoopwrightError, TraceError
+from loopwright.ir.text.pasted import without_markup
 from loopwright.trace.formats.naming import SYMBOLS, Reading, combine, parse_python
 from loopwright.trace.formats.other_code import ONLOOKERS, OtherCode, find_new_schedule, is_program, last_name
 from loopwright.trace.kinds import InstructionKind, registered_kinds
@@ -28,6 +29,10 @@ from loopwright.trace.variables import BlockRV, LoopRV
 _NOT_RUN = "the text is not run; run it in Python and save the schedule instead"
 #: What follows a sampling call to name its decision, in text that TVM must be able to run.
 _NAME_COMMENT = re.compile(r'\s*+#\s*+name=("(?:[^"\\]|\\.)*+")\s*+')
+
+
+class NoStepsError(TraceError):
+    """The text is Python, but nothing in it schedules."""
 
 
 @attrs.frozen
@@ -47,7 +52,7 @@ def read_python(text: str) -> PythonTrace:
         raise TraceError(f"the trace is past the limit of {MAX_INSTRUCTIONS} instructions")
     if sum(map(text.count, ",;([\n+-*")) > MAX_PYTHON_ITEMS:
         raise TraceError(f"the text is past the limit of {MAX_PYTHON_ITEMS} lines, items and operators")
-    module, lines = _parse(text.removeprefix("\ufeff"))
+    module, lines = _parse(without_markup(text.removeprefix("\ufeff")))
     reader = _Reader(module, lines)
     function = reader.find_function(module)
     if function is None:
@@ -64,7 +69,7 @@ def read_python(text: str) -> PythonTrace:
         reader.read(function.body)
     defines_program = any(is_program(statement) for statement in module.body)
     if function is None and not reader.reading.insts and not (module.body and _is_blank(module.body)):
-        raise TraceError(
+        raise NoStepsError(
             "the text holds " + ("a program, but no trace" if defines_program else "no steps; is it cut short?")
         )
     if function is not None or not reader.looks_printed:
