@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from loopwright.backends.verification.bounded_program import written_buffers
 from loopwright.ir.analysis.work import count_work
 from loopwright.ir.arith.size_equations import find_value
-from loopwright.ir.dtypes import size_in_bytes
+from loopwright.ir.dtypes import is_float, size_in_bytes
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.expr import Buffer, Expr, Load, Var
-from loopwright.ir.stmt import Block, For, Let, PrimFunc, Stmt, Store
+from loopwright.ir.stmt import Block, For, Let, PrimFunc, Stmt, Store, While
 from loopwright.ir.visit import loads_in, own_expressions, walk, walk_expr
 
 #: A table of this size stays in the cache, so the order in which it is read matters little.
@@ -22,11 +22,12 @@ _MAX_RANDOM_WORK = 10**9
 
 
 def find_steering_sources(func: PrimFunc) -> set[Buffer | Var]:
-    """The buffers and scalars whose values reach a subscript or an extent."""
+    """The buffers and scalars whose values reach a subscript or an extent, and the integers that a while loop tests."""
     stmts = list(walk(func.body))
     subscripts = [index for access in _accesses(stmts) for index in access.indices]
     controls = [expr for stmt in stmts if isinstance(stmt, For | Block) for expr in own_expressions(stmt)]
-    return _trace_back([*subscripts, *controls], stmts)
+    tested = {source for source in _trace_back(_while_conditions(stmts), stmts) if not is_float(source.dtype)}
+    return _trace_back([*subscripts, *controls], stmts) | tested
 
 
 def find_bounding_sources(func: PrimFunc) -> set[Buffer | Var]:
@@ -61,6 +62,8 @@ def check_random_timing(
         longest = max((size for param in func.params if isinstance(param, Buffer) for size in shape(param)), default=1)
         if count_work(func, sizes).stores * longest > _MAX_RANDOM_WORK:
             raise ArgumentError(f"{cause}, so it cannot be timed on random data; {way_out}")
+    elif names := inputs_behind(_while_conditions(stmts)):
+        cause = f"the while loops of {func.name} depend on the values in {names}"
     elif names := inputs_behind(index for each in _accesses(stmts) if is_large(each.buffer) for index in each.indices):
         cause = f"the addresses that {func.name} accesses depend on the values in {names}"
     else:
@@ -71,6 +74,10 @@ def check_random_timing(
 def _accesses(stmts: Sequence[Stmt]) -> list[Load | Store]:
     loads = [load for stmt in stmts for load in loads_in(*own_expressions(stmt))]
     return [*loads, *(stmt for stmt in stmts if isinstance(stmt, Store))]
+
+
+def _while_conditions(stmts: Sequence[Stmt]) -> list[Expr]:
+    return [stmt.condition for stmt in stmts if isinstance(stmt, While)]
 
 
 def _bounds(stmt: Stmt) -> list[Expr]:

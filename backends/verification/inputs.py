@@ -18,6 +18,7 @@ from loopwright.backends.verification.data_dependence import (
     find_bounding_sources,
     find_steering_sources,
 )
+from loopwright.backends.verification.termination import GENERATED_STEPS, count_steps, has_while
 from loopwright.ir.analysis.work import count_work
 from loopwright.ir.dtypes import integer_limits, is_float, size_in_bytes
 from loopwright.ir.errors import ArgumentError, KernelError, brief
@@ -84,12 +85,13 @@ def candidate_arguments(func: PrimFunc, sizes: dict[Var, int], values: Values, s
     extents = sorted({size for shape in shapes for size in shape if size} | {1, 2}, reverse=True)
     bounding = steering & find_bounding_sources(func)
     longest = _affordable_bound(func, sizes, extents[0]) if bounding else extents[0]
-    for limit in extents if steering else extents[:1]:
+    leasts = (1, 0) if steering and has_while(func) else (0,)  # Many a while loop never ends from 0.
+    for limit, least in itertools.product(extents if steering else extents[:1], leasts):
         limits = dict.fromkeys(steering, limit) | dict.fromkeys(bounding, min(limit, longest))
         rng = np.random.default_rng(seed)
         arguments: list[Any] = []
         for param, shape in zip(func.params, shapes, strict=True):
-            array = _draw(rng, param.dtype, shape, values, limits.get(param))
+            array = _draw(rng, param.dtype, shape, values, limits.get(param), least)
             arguments.append(array if isinstance(param, Buffer) else sizes.get(param, array.item()))
         yield arguments
 
@@ -101,13 +103,15 @@ def _affordable_bound(func: PrimFunc, sizes: Mapping[Var, int], limit: int) -> i
     return limit
 
 
-def _draw(rng: np.random.Generator, dtype: str, shape: tuple[int, ...], values: Values, limit: int | None) -> Any:
+def _draw(
+    rng: np.random.Generator, dtype: str, shape: tuple[int, ...], values: Values, limit: int | None, least: int
+) -> Any:
     low, high = (-2, 2) if is_float(dtype) else integer_limits(dtype)
     drawn: Any
     if dtype == "bool":
         drawn = rng.integers(0, 2, shape)
     elif limit is not None and (not is_float(dtype) or values is Values.WHOLE):
-        drawn = rng.integers(0, limit if is_float(dtype) else min(limit, high), shape)
+        drawn = rng.integers(min(least, limit - 1), limit if is_float(dtype) else min(limit, high), shape)
     elif values is Values.WHOLE:
         drawn = np.array([-2, -1, 1, 2] if low else [1, 2, 3, 4], dtype)[rng.integers(0, 4, shape, np.uint8)]
     elif is_float(dtype):
@@ -131,6 +135,7 @@ def runnable_arguments(
     for sizes in candidate_sizes(func, given):
         for arguments in candidate_arguments(func, sizes, Values.SPREAD, seed):
             try:
+                count_steps(func, arguments, GENERATED_STEPS)
                 call(*map(copy.copy, arguments))
                 return arguments
             except KernelError as error:

@@ -16,6 +16,15 @@ from loopwright.backends.verification.bounded_program import with_error_bounds, 
 from loopwright.backends.verification.data_dependence import find_bounding_sources
 from loopwright.backends.verification.independent_loops import spread_independent_loops
 from loopwright.backends.verification.inputs import Values, candidate_arguments, candidate_sizes
+from loopwright.backends.verification.termination import (
+    GENERATED_STEPS,
+    UNLIMITED_STEPS,
+    count_steps,
+    has_while,
+    new_counters,
+    steps_taken,
+    with_step_limit,
+)
 from loopwright.ir.analysis.work import count_work
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.errors import ArgumentError, KernelError
@@ -83,6 +92,10 @@ class Reference:
         self.func = func
         self._written = written_buffers(func)
         self._program = with_error_bounds(func)
+        self._has_while = has_while(func)
+        if self._has_while:  # In float64, a loop may go on where the program's own ends.
+            self._program = with_step_limit(self._program)
+        self._step_limit = GENERATED_STEPS if arguments is None else UNLIMITED_STEPS
         self._kernels: dict[bool, Kernel] = {}
         self.samples = [self._sample("the given arguments", list(arguments))] if arguments is not None else []
         if arguments is None:
@@ -152,8 +165,13 @@ class Reference:
         for position in outputs:
             wide[position] = np.array(arguments[position], self._program.params[position].dtype, order="C")
         bounds, doubts = [np.zeros(arguments[position].shape) for position in outputs], np.zeros(())
-        stores = self._count_stores(arguments, sizes)
-        self._runner(stores)(*wide, *(sizes.get(var, 1) for var in size_variables(self.func)), *bounds, doubts)
+        steps = count_steps(self.func, arguments, self._step_limit)
+        stores, limit = self._count_stores(arguments, sizes) + steps, 4 * steps + MAX_INTERPRETED_STORES
+        counters = [new_counters(limit)] if self._has_while else []
+        given_sizes = (sizes.get(var, 1) for var in size_variables(self.func))
+        self._runner(stores)(*wide, *given_sizes, *bounds, doubts, *counters)
+        if counters:
+            steps_taken(counters[0], limit)
         expected = [
             Expected(position, wide[position], _tolerance(wide[position], bound))
             for position, bound in zip(outputs, bounds, strict=True)

@@ -231,9 +231,9 @@ class _Walk:
 
     def _enter_while(self, loop: While, site: Site, values: _Values) -> Site:
         """The condition counts as the start of each iteration."""
-        counted = as_counted(loop)
+        counted, guards = as_counted(loop), (*site.guards, Guard(None, is_while=True))
         loops = (*site.loops, Loop(counted, counted.var, constant(0), to_index(counted.extent)))
-        inside = attrs.evolve(site, loops=loops, guards=(*site.guards, Guard(None)), path=(*site.path, counted))
+        inside = attrs.evolve(site, loops=loops, guards=guards, path=(*site.path, counted))
         self._read(loop, (loop.condition,), inside, values)
         return inside
 

@@ -15,7 +15,7 @@ from loopwright.ir.arith.symbolic_bounds import relax
 from loopwright.ir.dtypes import computed_in, is_float, size_in_bytes
 from loopwright.ir.expr import COMPARISONS, TRUE, Binary, Buffer, Expr, Load, Select, Var, is_index
 from loopwright.ir.lazy import cached_property
-from loopwright.ir.stmt import Block, For, ForKind, If, IterKind, Let, Stmt, Store
+from loopwright.ir.stmt import Block, For, ForKind, If, IterKind, Let, Stmt, Store, While
 from loopwright.ir.visit import fold_expr, free_variables, own_expressions, walk, walk_expr
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
@@ -197,7 +197,7 @@ def summarize(sch: Schedule, handle: BlockRV, sizes: Values) -> PlainBlock | Non
     block = sch.get(handle)
     inside = [stmt for child in block.children for stmt in walk(child)]
     stores = [Load(stmt.buffer, stmt.indices) for stmt in inside if isinstance(stmt, Store)]
-    if not stores or any(isinstance(stmt, (For, Block)) for stmt in inside):
+    if not stores or any(isinstance(stmt, (For, While, Block)) for stmt in inside):
         return None
     return _Reader(block, own_loops(sch, handle)).read(handle, stores, middle_values(sch, handle, sizes))
 

@@ -13,6 +13,7 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.cpu.arranging import Outcome
 from loopwright.tuning.auto.cpu.scheduler import CpuScheduler
 from loopwright.tuning.auto.estimates import describe
+from loopwright.tuning.auto.gpu.plain_nests import bind_plain_nests
 from loopwright.tuning.auto.gpu.rules import GPU_RULES
 from loopwright.tuning.auto.operands import Values
 from loopwright.tuning.search.features import Features
@@ -54,6 +55,8 @@ class DefaultSpace:
                 sch.work_on(name)
             root = sch.get_block("root")
             before = sch.get(root)
+            if isinstance(self._target, GpuTarget):
+                bind_plain_nests(sch, root, self._target)
             for rule in (*self._rules, *(() if self._scheduler else GPU_RULES)):
                 for block in reversed(sch.get_child_blocks(root)):
                     if sch.is_live(block):

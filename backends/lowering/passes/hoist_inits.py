@@ -55,7 +55,8 @@ def _can_hoist(accesses: Accesses, placed: BlockSite, site: Site, allocation_dep
         isinstance(stmt, (For, Seq, If, Allocate)) for stmt in between
     ):
         return False
-    outside = len(placed.version.guards) if placed.version else 0
+    in_while = [count for count, guard in enumerate(site.guards, 1) if guard.is_while]
+    outside = max([len(placed.version.guards) if placed.version else 0, *in_while])
     if any(isinstance(stmt, For) and accesses.loops[stmt].guards[outside:] for stmt in between):
         return False
     uses = accesses.under(loop)

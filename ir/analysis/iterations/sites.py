@@ -45,6 +45,8 @@ class Guard:
     """A condition that is no constraint: one on data, or a disjunction. Sites that share the object share its value."""
 
     condition: Expr | None
+    #: Whether it says that an iteration of a while loop takes place.
+    is_while: bool = False
 
     def may_vary(self, loops: Collection[Var]) -> bool:
         """Whether its value may differ between iterations of `loops`."""
