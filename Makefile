@@ -15,6 +15,7 @@ fuzz: .venv/ready
 	$(BIN)/python tests/fuzz/run.py --count $(N)
 	$(BIN)/python tests/fuzz/run.py --accesses --count $$(($(N) / 4))
 	$(BIN)/python tests/fuzz/run.py --borders --count $$(($(N) / 10))
+	$(BIN)/python tests/fuzz/run.py --statements --count $$(($(N) / 5))
 	$(BIN)/python tests/fuzz/run.py --auto --count $$(($(N) / 20))
 	$(BIN)/python tests/fuzz/run.py --auto --large --count $$(($(N) / 80))
 	$(BIN)/python tests/fuzz/run.py --gpu --count $$(($(N) / 10))

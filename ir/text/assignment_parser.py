@@ -23,7 +23,7 @@ from loopwright.ir.text.expression_parser import (
     is_nameable,
 )
 from loopwright.ir.text.intrinsics import describe, operand
-from loopwright.ir.text.local_arrays import find_array_maker, read_local_array
+from loopwright.ir.text.local_arrays import PYTHON_TYPES, find_array_maker, read_local_array
 from loopwright.ir.text.scalars import Scalars
 from loopwright.ir.text.source import dotted_name
 from loopwright.ir.transform.flatten_lets import NESTING_LIMIT, Step
@@ -31,7 +31,6 @@ from loopwright.ir.visit import loads_in, walk_expr
 
 _ALLOCATIONS = ("alloc_buffer", "sblock_alloc_buffer")
 _DECLARATIONS = (*_ALLOCATIONS, "match_buffer", "meta_var")
-_PYTHON_TYPES = {"float": "float64", "int": "int64", "bool": "bool"}
 NO_TARGET = "only a name or an element of a buffer, such as A[i], can be assigned"
 _UNDEFINED = object()
 
@@ -137,7 +136,7 @@ class AssignmentParser:
             is_lasting = True
         dtype = None
         if annotation is not None and self._expressions.dialect_name(annotation) != "let":
-            dtype = _PYTHON_TYPES.get(dotted_name(annotation) or "") or self._evaluate(annotation, check_dtype)
+            dtype = PYTHON_TYPES.get(dotted_name(annotation) or "") or self._evaluate(annotation, check_dtype)
             if is_lasting or target in self._scalars.flow.targets:
                 self._scalars.annotated[target.id] = dtype
         if node is None:

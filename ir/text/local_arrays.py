@@ -14,7 +14,7 @@ from loopwright.ir.text.source import dotted_name
 from loopwright.ir.text.spans import as_bound
 
 _MAKERS = {f"{module}.{name}": name for module in ("np", "numpy") for name in ("zeros", "empty")}
-_PYTHON_TYPES = {"float": "float64", "int": "int64", "bool_": "bool"}
+PYTHON_TYPES = {"float": "float64", "int": "int64", "bool": "bool", "bool_": "bool"}
 
 
 def find_array_maker(node: ast.expr) -> str | None:
@@ -29,7 +29,7 @@ def read_local_array(parser: ExpressionParser, name: str, call: ast.Call) -> tup
     if "dtype" in bound:
         spelled = (dotted_name(bound["dtype"]) or "").removeprefix("np.").removeprefix("numpy.")
         dtype = (
-            spelled if spelled in BITS else _PYTHON_TYPES.get(spelled) or parser.evaluate(bound["dtype"], check_dtype)
+            spelled if spelled in BITS else PYTHON_TYPES.get(spelled) or parser.evaluate(bound["dtype"], check_dtype)
         )
     shape = read_buffer(parser, name, ast.copy_location(ast.Call(call.func, [bound["shape"]], []), call)).shape
     buffer = Buffer(name, shape, dtype)

@@ -137,7 +137,7 @@ def read_function(source: Source, node: ast.FunctionDef, surroundings: Surroundi
     try:
         body = signature.read(node)
         with untyped_floats(beside=[param.dtype for param in signature.params]):
-            root = flatten_lets(read_body(parser, signature.names, body))
+            root = flatten_lets(read_body(parser, signature.names, node, body))
     except ParseError as error:
         raise source.locate(error, node) from None
     except RecursionError:  # Statements and an expression that are both near their limits can fill the stack.

@@ -7,7 +7,7 @@ assigned elsewhere too. So two nests that each have a `total` share nothing.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -71,9 +71,9 @@ def _joined(inputs: list[_Value]) -> _Value:
 
 
 def find_scalars(
-    body: Sequence[ast.stmt], given: Collection[str], is_declaration: Callable[[ast.expr], bool]
+    body: Sequence[ast.stmt], given: Mapping[str, bool], is_declaration: Callable[[ast.expr], bool]
 ) -> ScalarFlow:
-    """`given` names have values at the start. What `is_declaration` accepts is no number, and ends with its suite.
+    """`given` says which of the names at the start are numbers. What `is_declaration` accepts is none, and is scoped.
 
     As in TVMScript, a loop without `break` only hides a name that is in scope, unless that name is assigned again.
     """
@@ -112,14 +112,17 @@ class _Tracer:
     def __init__(
         self,
         body: Sequence[ast.stmt],
-        given: Collection[str],
+        given: Mapping[str, bool],
         is_declaration: Callable[[ast.expr], bool],
         changing: set[str],
     ) -> None:
         self._is_declaration, self._changing = is_declaration, changing
         #: The names that some loop hides.
         self.hidden: set[str] = set()
-        self._names: _Names = {name: _Value(name, "given", ((id(body), None),)) for name in given}
+        self._names: _Names = {
+            name: _Value(name, "given" if is_number else "declared", ((id(body), None),))
+            for name, is_number in given.items()
+        }
         #: For each open suite, the names that it has defined, and the values that come back when it ends.
         self._suites: list[tuple[set[str], _Names]] = [(set(given), {})]
         self._place: _Place = ()

@@ -21,13 +21,14 @@ from loopwright.ir.text.scalar_flow import Scalar, ScalarFlow
 class Scalars:
     """`parameter_types` decide the width of a bare number, since it cannot wait for a type as it does in a formula."""
 
-    def __init__(self, flow: ScalarFlow, parameter_types: Iterable[str]) -> None:
+    def __init__(self, flow: ScalarFlow, parameter_types: Iterable[str], annotated: dict[str, str]) -> None:
         self.flow = flow
         #: The types that annotations have given to names so far.
-        self.annotated: dict[str, str] = {}
+        self.annotated = dict(annotated)
+        self._annotated_at_first = annotated
         self.has_widened = False
         self._starting: dict[ast.stmt | None, list[Scalar]] = {}
-        for scalar in flow.scalars:
+        for scalar in (scalar for scalar in flow.scalars if not scalar.is_declared):
             self._starting.setdefault(scalar.first, []).append(scalar)
         self._cells: dict[Scalar, Load] = {}
         self._taken: Counter[str] = Counter()
@@ -38,7 +39,7 @@ class Scalars:
     def restart(self) -> None:
         """Get ready to read the function again, with the types found so far."""
         self.has_widened = False
-        self.annotated.clear()
+        self.annotated = dict(self._annotated_at_first)
         self._taken.clear()
         self._cells = {scalar: self.new_cell(scalar.name, cell.dtype) for scalar, cell in self._cells.items()}
 
@@ -53,14 +54,14 @@ class Scalars:
         return self._starting.get(node, [])
 
     def cell(self, scalar: Scalar) -> Load:
+        _check_number(scalar)
         if scalar not in self._cells:  # Its assignment had an error.
             raise ParseError(f"{scalar.name} has no value here")
         return self._cells[scalar]
 
     def assign(self, scalar: Scalar, value: Operand) -> Store:
         """The store of `value`, for which the scalar's type widens if it must."""
-        if scalar.is_declared:
-            raise ParseError(f"{scalar.name} names a buffer, an axis or an expression, and cannot be assigned again")
+        _check_number(scalar)
         old = self._cells.get(scalar)
         dtype = self.annotated.get(scalar.name) or promote(old.dtype if old else "bool", self._type_of(value))
         if old is None or promote(old.dtype, dtype) != old.dtype:
@@ -73,3 +74,11 @@ class Scalars:
         if isinstance(value, Expr | bool):
             return as_expr(value).dtype
         return as_expr(value, self._bare_float if isinstance(value, float) else self._bare_integer).dtype
+
+
+def _check_number(scalar: Scalar) -> None:
+    if scalar.is_declared:
+        raise ParseError(
+            f"{scalar.name} names a buffer, an axis or an expression, and cannot be assigned again or swapped; "
+            "use another name for a number, and assign each element of a buffer in a loop"
+        )

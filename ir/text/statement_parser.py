@@ -24,9 +24,11 @@ from loopwright.ir.text.expression_parser import (
 )
 from loopwright.ir.text.intrinsics import operand
 from loopwright.ir.text.jumps import Jump, remove_jumps
+from loopwright.ir.text.local_arrays import PYTHON_TYPES
 from loopwright.ir.text.loop_headers import LoopHeader, as_domain, read_loop_headers
 from loopwright.ir.text.scalar_flow import find_scalars, has_break
 from loopwright.ir.text.scalars import Scalars
+from loopwright.ir.text.source import dotted_name
 from loopwright.ir.text.spans import stop_after
 from loopwright.ir.text.unsupported import explain_unsupported
 from loopwright.ir.transform.flatten_lets import Step, join_steps
@@ -40,11 +42,17 @@ _REMAP_KINDS = {"S": IterKind.SPATIAL, "R": IterKind.REDUCE}
 _BLOCK_CLAUSES = ("where", "reads", "writes", "block_attr", "sblock_attr")
 
 
-def read_body(expressions: ExpressionParser, names: dict[str, str], nodes: Sequence[ast.stmt]) -> Block:
-    """The root block of a function whose signature has been read. `names` are as for `AssignmentParser`."""
+def read_body(
+    expressions: ExpressionParser, names: dict[str, str], function: ast.FunctionDef, nodes: Sequence[ast.stmt]
+) -> Block:
+    """The root block of the `nodes` that the signature has left. `names` are as for `AssignmentParser`."""
     given = dict(expressions.scope)
-    flow = find_scalars(nodes, given, functools.partial(is_declaration, expressions))
-    scalars = Scalars(flow, (value.dtype for value in given.values() if isinstance(value, Buffer | Var)))
+    is_number = {name: isinstance(value, Expr | int | float) for name, value in given.items()}
+    flow = find_scalars(nodes, is_number, functools.partial(is_declaration, expressions))
+    dtypes = (value.dtype for value in given.values() if isinstance(value, Buffer | Var))
+    scalars = Scalars(
+        flow, dtypes, _annotated_constants(function.body[: function.body.index(nodes[0])] if nodes else ())
+    )
     while True:
         parser = StatementParser(expressions, names, scalars)
         root = parser.root(nodes)
@@ -57,6 +65,12 @@ def read_body(expressions: ExpressionParser, names: dict[str, str], nodes: Seque
     return root
 
 
+def _annotated_constants(nodes: Sequence[ast.stmt]) -> dict[str, str]:
+    """The types in lines such as `total: float = 0`, which the signature has read as constants."""
+    pairs = ((dotted_name(x.target), dotted_name(x.annotation)) for x in nodes if isinstance(x, ast.AnnAssign))
+    return {name: PYTHON_TYPES[kind] for name, kind in pairs if name and kind in PYTHON_TYPES}
+
+
 class StatementParser(AssignmentParser):
     def __init__(self, expressions: ExpressionParser, names: dict[str, str], scalars: Scalars) -> None:
         super().__init__(expressions, names, scalars)
@@ -67,7 +81,7 @@ class StatementParser(AssignmentParser):
     def root(self, nodes: Sequence[ast.stmt]) -> Block:
         """The block of a whole function."""
         given, scope = self._scalars.starting_at(None), self._expressions.scope
-        first = [self._scalars.assign(x, scope[x.name]) for x in given if not isinstance(scope[x.name], Buffer)]
+        first = [self._scalars.assign(x, scope[x.name]) for x in given]
         if nodes and isinstance(last := nodes[-1], ast.Return) and getattr(last.value, "value", last.value) is None:
             nodes = nodes[:-1]
         root = self.block("root", nodes, is_root=True)

@@ -31,9 +31,9 @@ def _iterations(stmt):
 class Case:
     """`counts` has, for each step's name, how often it was accepted (True) and refused (False)."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, generate=random_program):
         self.rng = rng
-        self.program = random_program(rng)
+        self.program = generate(rng)
         self.func = lw.parse(self.program.text)
         self.sch = lw.Schedule(self.func, seed=rng.randrange(1, 1000), debug_mask="all")
         self.inputs = [self.program.arguments(rng, turn > 1) for turn in range(4 if self.program.symbols else 1)]

@@ -29,6 +29,7 @@ from support.generators.auto import random_graphs, random_recurrences
 from support.generators.auto.program_writer import Writer
 from support.generators.random_programs import random_program
 from support.generators.random_schedules import results_of, summary_of
+from support.generators.random_statements import random_plain_program, random_repeated_stages
 from support.loop_nests import SIZE, random_nest
 
 #: The scheduler's constants that say how much work is worth a thread, a search or a tile, and what each is divided by.
@@ -114,8 +115,8 @@ def _written(family):
     return generate
 
 
-def _odd_stages(rng):
-    program = random_program(rng)
+def _odd_stages(rng, generate=random_program):
+    program = generate(rng)
     return lw.parse(program.text), [program.arguments(rng, turn > 1) for turn in range(3 if program.symbols else 1)]
 
 
@@ -134,6 +135,8 @@ FAMILIES = {
     **{name: _written(getattr(random_recurrences, name)) for name in _RECURRENCES},
     "odd_stages": _odd_stages,
     "odd_loops": _odd_loops,
+    "plain_statements": functools.partial(_odd_stages, generate=random_plain_program),
+    "repeated_stages": functools.partial(_odd_stages, generate=random_repeated_stages),
 }
 _TURNS = [*FAMILIES, "stencil_pipeline", "odd_stages", "odd_stages", "layers"]
 
