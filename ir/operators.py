@@ -199,6 +199,12 @@ def select(test: Operand, if_true: Operand, if_false: Operand, lazy: bool = Fals
     return Select(condition(test), *unify(if_true, if_false), lazy=lazy)
 
 
+def truth(value: Operand) -> Expr:
+    """`value` as Python tests it: a number is true unless it is 0."""
+    value = as_expr(value)
+    return value if value.dtype == "bool" else binary("!=", value, 0)
+
+
 def subscript(value: Operand) -> Expr:
     """`value`, if it is an integer."""
     value = as_expr(value)

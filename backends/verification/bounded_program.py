@@ -6,6 +6,7 @@ each written parameter; and a cell that becomes non-zero if a branch or an addre
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -13,7 +14,7 @@ import attrs
 from loopwright.backends.verification.estimates import NO_ERROR, WIDE, Estimate, Estimator, total, widened
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import TRUE, Buffer, Const, Expr, Load, Var
-from loopwright.ir.operators import binary
+from loopwright.ir.operators import binary, const
 from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, Let, PrimFunc, Seq, Stmt, Store, While, sequence
 from loopwright.ir.transform.flatten_lets import Step, flatten_lets, join_steps
 from loopwright.ir.visit import loads_in, own_expressions, size_variables, walk, walk_expr
@@ -23,9 +24,12 @@ def written_buffers(func: PrimFunc) -> set[Buffer]:
     return {stmt.buffer for stmt in walk(func.body) if isinstance(stmt, Store)}
 
 
-def with_error_bounds(func: PrimFunc) -> PrimFunc:
-    """The rewritten program. All of its loops are serial."""
-    rewriter = _Rewriter(func)
+def with_error_bounds(func: PrimFunc, confines_doubts: bool = False) -> PrimFunc:
+    """The rewritten program. All of its loops are serial.
+
+    With `confines_doubts`, a close call in a statement that writes only scalars leaves just those without a bound.
+    """
+    rewriter = _Rewriter(func, confines_doubts)
     outputs = [param for param in func.params if isinstance(param, Buffer) and param in rewriter.written]
     root = rewriter.statement(func.body)
     assert isinstance(root, Block)
@@ -38,7 +42,8 @@ def with_error_bounds(func: PrimFunc) -> PrimFunc:
 
 
 class _Rewriter:
-    def __init__(self, func: PrimFunc) -> None:
+    def __init__(self, func: PrimFunc, confines_doubts: bool) -> None:
+        self._confines_doubts = confines_doubts
         stmts = list(walk(func.body))
         self.written = written_buffers(func)
         buffers = [param for param in func.params if isinstance(param, Buffer)]
@@ -70,10 +75,14 @@ class _Rewriter:
         sums = [Load(buffer, source.indices) for buffer in self.sums.get(source.buffer, ())]
         return Estimate(value, Load(self.errors[source.buffer], source.indices), *sums)
 
-    def _steered(self, controls: Sequence[Estimate], stmt: Stmt) -> Stmt:
+    def _steered(self, controls: Sequence[Estimate], stmt: Stmt, doubts: Buffer | None = None) -> Stmt:
         """`stmt`, after noting whether the values that steer it are in doubt."""
         doubt = total(*(control.error for control in controls))
-        return stmt if doubt is None else sequence([If(binary("!=", doubt, 0), Store(self.doubts, (), doubt)), stmt])
+        return (
+            stmt
+            if doubt is None
+            else sequence([If(binary("!=", doubt, 0), Store(doubts or self.doubts, (), doubt)), stmt])
+        )
 
     def statement(self, stmt: Stmt) -> Stmt:
         if isinstance(stmt, Seq):
@@ -90,13 +99,8 @@ class _Rewriter:
                 parts = attrs.astuple(estimate, recurse=False)
                 self._lets[stmt.var] = Estimate(*(part and _hold(part, steps) for part in parts))
                 return join_steps([*steps, self.statement(stmt.body)])
-            case If():
-                test = estimator.settled(stmt.condition)
-                return self._steered([test], If(test.value, *map(self.statement, stmt.children)))
-            case While():
-                test = estimator.settled(stmt.condition)
-                body = sequence([self.statement(stmt.body), self._steered([test], Seq(()))])
-                return self._steered([test], While(test.value, body))
+            case If() | While():
+                return self._conditional(stmt, estimator.settled(stmt.condition))
             case For():
                 start, extent = estimator.settled(stmt.start), estimator.settled(stmt.extent)
                 loop = For(stmt.var, extent.value, self.statement(stmt.body), ForKind.SERIAL, start.value)
@@ -104,6 +108,23 @@ class _Rewriter:
             case Block():
                 return self._block(stmt, estimator)
         raise AssertionError(f"cannot rewrite a {type(stmt).__name__}")
+
+    def _conditional(self, stmt: If | While, test: Estimate) -> Stmt:
+        written = dict.fromkeys(inner.buffer for inner in walk(stmt) if isinstance(inner, Store))
+        is_confined = self._confines_doubts and test.error is not None and not any(buffer.shape for buffer in written)
+        doubts = Buffer("doubts", (), WIDE, "local") if is_confined else self.doubts
+        bodies = [self.statement(child) for child in stmt.children]
+        new = (
+            If(test.value, *bodies)
+            if isinstance(stmt, If)
+            else While(test.value, sequence([*bodies, self._steered([test], Seq(()), doubts)]))
+        )
+        if not is_confined:
+            return self._steered([test], new)
+        inside = {buffer for inner in walk(stmt) if isinstance(inner, Block) for buffer in inner.allocations}
+        forget = sequence(Store(self.errors[x], (), const(math.inf, WIDE)) for x in written if x not in inside)
+        body = sequence([self._steered([test], new, doubts), If(binary("!=", Load(doubts, ()), 0), forget)])
+        return Block("doubts", (), (), body, allocations=(doubts,))
 
     def _store(self, store: Store, estimator: Estimator) -> Stmt:
         indices = [estimator.settled(index) for index in store.indices]

@@ -91,22 +91,29 @@ class Reference:
     ) -> None:
         self.func = func
         self._written = written_buffers(func)
-        self._program = with_error_bounds(func)
         self._has_while = has_while(func)
-        if self._has_while:  # In float64, a loop may go on where the program's own ends.
-            self._program = with_step_limit(self._program)
         self._step_limit = GENERATED_STEPS if arguments is None else UNLIMITED_STEPS
-        self._kernels: dict[bool, Kernel] = {}
-        self.samples = [self._sample("the given arguments", list(arguments))] if arguments is not None else []
-        if arguments is None:
-            spread = self._generate((Values.SPREAD, Values.POSITIVE), sizes or {}, seed, turn=0)
-            both = [spread, self._generate((Values.WHOLE,), sizes or {}, seed, turn=1)]
-            self.samples = [sample for sample in both if not sample.is_doubtful] or both
-        if not any(sample.checked_share for sample in self.samples):
+        # Some iteration of a long while loop is nearly always a close call. That may leave no result to check.
+        for confines_doubts in (True, False) if self._has_while else (False,):
+            program = with_error_bounds(func, confines_doubts)
+            # In float64, a loop may go on where the program's own ends.
+            self._program = with_step_limit(program) if self._has_while else program
+            self._kernels: dict[bool, Kernel] = {}
+            self.samples = self._make_samples(arguments, sizes or {}, seed)
+            if any(sample.checked_share for sample in self.samples):
+                break
+        else:
             raise ArgumentError(
                 f"on {self.samples[0].description}, every result of {func.name} overflows, is NaN or depends on "
                 "rounding, so nothing can be checked; give arguments that suit the program"
             )
+
+    def _make_samples(self, arguments: Sequence[Any] | None, sizes: Mapping[str, int], seed: int) -> list[Sample]:
+        if arguments is not None:
+            return [self._sample("the given arguments", list(arguments))]
+        spread = self._generate((Values.SPREAD, Values.POSITIVE), sizes, seed, turn=0)
+        both = [spread, self._generate((Values.WHOLE,), sizes, seed, turn=1)]
+        return [sample for sample in both if not sample.is_doubtful] or both
 
     def find_mismatch(self, call: Callable[..., object]) -> str | None:
         """What is wrong with a kernel of this program, or None if it is right on every sample."""

@@ -186,8 +186,9 @@ class AssignmentParser:
         held: dict[int, Var] = {}
         for target, item in pairs:
             if isinstance(item, Expr) and loads_in(item) and id(item) not in held:
-                held[id(item)] = self._declare(Var(getattr(target, "id", "value"), item.dtype))
-                steps.append((held[id(item)], item))
+                typed = for_a_name(item)
+                held[id(item)] = self._declare(Var(getattr(target, "id", "value"), typed.dtype))
+                steps.append((held[id(item)], typed))
         for target, item in pairs:
             var = held.get(id(item))
             if isinstance(target, ast.Name):

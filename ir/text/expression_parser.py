@@ -231,6 +231,7 @@ class ExpressionParser:
         test = self.evaluate(node.test, operand)
         if isinstance(test, bool):
             return self.evaluate(node.body if test else node.orelse)
+        test = operators.truth(test)
         return operators.select(test, self.evaluate(node.body, operand), self.evaluate(node.orelse, operand), lazy=True)
 
     def _call(self, node: ast.Call) -> Value:

@@ -167,8 +167,7 @@ class StatementParser(AssignmentParser):
             return functools.reduce(functools.partial(binary, op), map(self._test, node.values))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not) and not isinstance(node.operand, ast.UnaryOp):
             return operators.call("not", self._test(node.operand))
-        value = operators.as_expr(self._evaluate(node, operand))
-        return value if value.dtype == "bool" else binary("!=", value, 0)
+        return operators.truth(self._evaluate(node, operand))
 
     def _if(self, node: ast.If) -> Stmt:
         with self._nested():

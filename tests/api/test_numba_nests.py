@@ -54,6 +54,19 @@ def test_verify_sees_a_while_loop_that_runs_once_too_often():
     assert "should be 30" in reference.Reference(func).find_mismatch(wrong)
 
 
+def test_verify_skips_only_the_points_whose_iterations_rounding_decides():
+    body = """
+        for i in range(400):
+            x = T.float32(0)
+            for step in range(200):
+                x = x * x + T.float32(i * 0.006 - 2.0)
+                if x < -1.7: break
+            B[i] = step
+        """
+    outcome = lw.verify(program(["B: (400,), 'int32'"], body, sizes=""))
+    assert outcome.checked and outcome.skipped
+
+
 def test_a_report_names_the_data_that_a_while_loop_depends_on():
     with pytest.warns(UserWarning, match="while loops of main depend on the values in A"):
         assert "time" in str(lw.build(parse_nest("collatz", 60)).report(seconds=0.001))
