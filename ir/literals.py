@@ -51,7 +51,9 @@ def settled(value: Expr, dtype: str) -> Expr:
     """The form of `value` that a conversion to `dtype` starts from. It has a type."""
     if (double := find_double(value)) is None:
         return value
-    return double if dtype == "float64" else value.with_operands(value.operands)
+    if dtype == "float64":
+        return double
+    return Const(value.value, value.dtype) if isinstance(value, Const) else value.with_operands(value.operands)
 
 
 def for_a_name(value: _Value) -> _Value | Expr:

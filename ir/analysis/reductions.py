@@ -14,7 +14,7 @@ from loopwright.ir.arith.index import to_index
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.stmt import Block, Let, Seq, Stmt, Store
-from loopwright.ir.transform.rounding import rounded_if_shared
+from loopwright.ir.transform.rounding import may_be_product, rounded, rounded_if_shared
 from loopwright.ir.visit import fold_expr, loads_in, rebuild, rewrite_expr, walk_expr
 
 _ASSOCIATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^", "and", "or"})
@@ -123,6 +123,8 @@ def find_stored_values(stmt: Stmt) -> dict[Load, Expr] | None:
             assert isinstance(target, Load)
             loads.extend(loads_in(target))
             stored[target] = values[target] = keep_as_data(value)
+            if may_be_product(value) and target not in loads_in(value):  # Later statements read it as it was stored.
+                values[target] = rounded(value)
             return not any(part in values for index in target.indices for part in walk_expr(index))
         if isinstance(stmt, Let):
             values[stmt.var] = keep_as_data(rounded_if_shared(stmt.var, evaluate(stmt.value), stmt.body))

@@ -19,6 +19,14 @@ def widened(value: Value) -> Value:
     return value if wide == value.dtype else value.astype(wide)
 
 
+def widened_once(tensor: Tensor) -> Tensor:
+    """An operand that a contraction reads many times, widened in a stage of its own rather than at each read."""
+    if computed_in(tensor.dtype) == tensor.dtype:
+        return tensor
+    wide: Tensor = te.compute(tensor.shape, lambda *at: widened(tensor(*at)), f"{tensor.name}_wide")
+    return wide
+
+
 def narrowed(value: Value, dtype: str) -> Value:
     """A result for operands of `dtype`, rounded to that if they were widened."""
     return value if computed_in(dtype) == dtype else value.astype(dtype)

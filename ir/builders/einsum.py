@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopwright.ir.builders import te
-from loopwright.ir.builders.accumulation import compute_as, sum_of_products, widened
+from loopwright.ir.builders.accumulation import compute_as, sum_of_products, widened, widened_once
 from loopwright.ir.builders.sizes import Size, resolve_sizes
 from loopwright.ir.builders.values import Value, unwrap
 from loopwright.ir.dtypes import computed_in
@@ -47,12 +47,14 @@ def einsum(spec: str, *shapes: Sequence[Size], dtype: Any = "float32") -> PrimFu
         raise ArgumentError(f"the result of {spec!r} must have distinct labels of its operands, and any '...'")
     operands = [te.placeholder(shape, dtype, name) for shape, name in zip(sizes, string.ascii_uppercase, strict=False)]
     summed = {label: te.reduce_axis((0, extent), label) for label, extent in extents.items() if label not in kept}
+    is_reused = [bool(summed) and len(set(term)) < len(extents) for term in labels]
+    sources = [widened_once(each) if reused else each for each, reused in zip(operands, is_reused, strict=True)]
 
     def element(*indices: Value) -> Any:
         at = {**dict(zip(kept, indices, strict=True)), **summed}
         factors = [
             tensor(*(at[label] if _same(size, extents[label]) else 0 for label, size in zip(term, shape, strict=True)))
-            for tensor, term, shape in zip(operands, labels, sizes, strict=True)
+            for tensor, term, shape in zip(sources, labels, sizes, strict=True)
         ]
         if summed:
             return sum_of_products(factors, list(summed.values()), computed_in(factors[0].dtype))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from loopwright.ir.builders import te
-from loopwright.ir.builders.accumulation import compute_as, narrowed, sum_of_products, widened
+from loopwright.ir.builders.accumulation import compute_as, narrowed, sum_of_products, widened, widened_once
 from loopwright.ir.builders.einsum import einsum
 from loopwright.ir.builders.sizes import Size, resolve_sizes, simplified
 from loopwright.ir.builders.tensors import Tensor
@@ -27,8 +27,8 @@ __all__ = [
 def _matmul(m: Any, n: Any, k: Any, left: Any, right: Any, result: Any) -> PrimFunc:
     m, n, k = resolve_sizes(m, n, k)
     a, b, r = te.placeholder((m, k), left, "A"), te.placeholder((k, n), right, "B"), te.reduce_axis((0, k), "k")
-    dtype = type_name(result)
-    c = compute_as(dtype, (m, n), lambda i, j: sum_of_products([a[i, r].astype(dtype), b[r, j].astype(dtype)], r), "C")
+    x, y, wide = widened_once(a), widened_once(b), computed_in(dtype := type_name(result))
+    c = compute_as(dtype, (m, n), lambda i, j: sum_of_products([x[i, r].astype(wide), y[r, j].astype(wide)], r), "C")
     return te.create_prim_func([a, b, c])
 
 
@@ -46,10 +46,8 @@ def batch_matmul(batch: Size, m: Size, n: Size, k: Size, dtype: Any = "float32")
     """S[batch, m, n] = Q[batch, m, k] @ K[batch, n, k] transposed. Block "S"."""
     batch, m, n, k = resolve_sizes(batch, m, n, k)
     queries, keys = te.placeholder((batch, m, k), dtype, "Q"), te.placeholder((batch, n, k), dtype, "K")
-    r = te.reduce_axis((0, k), "k")
-    scores = compute_as(
-        keys.dtype, (batch, m, n), lambda b, i, j: sum_of_products([queries[b, i, r], keys[b, j, r]], r), "S"
-    )
+    x, y, r = widened_once(queries), widened_once(keys), te.reduce_axis((0, k), "k")
+    scores = compute_as(keys.dtype, (batch, m, n), lambda b, i, j: sum_of_products([x[b, i, r], y[b, j, r]], r), "S")
     return te.create_prim_func([queries, keys, scores])
 
 
@@ -70,7 +68,8 @@ def dense_relu(m: Size, n: Size, k: Size, dtype: Any = "float32") -> PrimFunc:
     m, n, k = resolve_sizes(m, n, k)
     x, w = te.placeholder((m, k), dtype, "X"), te.placeholder((n, k), dtype, "W")
     bias, r = te.placeholder((n,), dtype, "bias"), te.reduce_axis((0, k), "k")
-    dense = te.compute((m, n), lambda i, j: sum_of_products([x[i, r], w[j, r]], r), "dense")
+    rows, weights = widened_once(x), widened_once(w)
+    dense = te.compute((m, n), lambda i, j: sum_of_products([rows[i, r], weights[j, r]], r), "dense")
     add = te.compute((m, n), lambda i, j: dense[i, j] + bias[j], "add")
     relu = te.compute((m, n), lambda i, j: narrowed(te.max(add[i, j], 0), x.dtype), "relu")
     return te.create_prim_func([x, w, bias, relu])
@@ -122,12 +121,12 @@ def conv2d(
     """
     batch, height, width, channels, filters = resolve_sizes(batch, height, width, channels, filters)
     x = te.placeholder((batch, height, width, channels), dtype, "X")
-    window = _Window(x, kernel, stride, padding)
+    window = _Window(widened_once(x), kernel, stride, padding)
     w, bias = te.placeholder((kernel, kernel, channels, filters), dtype, "W"), te.placeholder((filters,), dtype, "bias")
     rh, rw, rc = window.rows, window.columns, te.reduce_axis((0, channels), "rc")
-    shape = (*window.shape, filters)
+    shape, taps = (*window.shape, filters), widened_once(w)
     conv = te.compute(
-        shape, lambda b, i, j, o: sum_of_products([window.at(b, i, j, rc), w[rh, rw, rc, o]], [rh, rw, rc]), "conv"
+        shape, lambda b, i, j, o: sum_of_products([window.at(b, i, j, rc), taps[rh, rw, rc, o]], [rh, rw, rc]), "conv"
     )
     relu = te.compute(shape, lambda b, i, j, o: narrowed(te.max(conv[b, i, j, o] + bias[o], 0), x.dtype), "relu")
     return te.create_prim_func([x, w, bias, relu])

@@ -11,7 +11,17 @@ import attrs
 
 from loopwright.ir import operators
 from loopwright.ir.builders.tensors import Reduced, Reduction
-from loopwright.ir.builders.values import ReduceAxis, Value, as_items, build, combine, converted, type_name, unwrap
+from loopwright.ir.builders.values import (
+    ReduceAxis,
+    Value,
+    as_items,
+    as_value,
+    build,
+    combine,
+    converted,
+    type_name,
+    unwrap,
+)
 from loopwright.ir.dtypes import BITS, integer_limits, integer_type, is_float, is_integer, is_unsigned
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import ZERO, Expr, Var, find_constant
@@ -36,7 +46,7 @@ def _reducer(fcombine: Combiner, fidentity: Callable[..., Any], name: str, defau
             return functools.reduce(fcombine, items)
         axes = _check_axes(None if more else axis, name)
         terms = [
-            converted(item, default_type(_as_value(item).dtype) if dtype is None else type_name(dtype))
+            converted(item, default_type(as_value(item).dtype) if dtype is None else type_name(dtype))
             for item in as_items(expr)
         ]
         is_tuple = isinstance(expr, tuple | list)
@@ -50,10 +60,6 @@ def _reducer(fcombine: Combiner, fidentity: Callable[..., Any], name: str, defau
         f"The {name} of `expr` over `axis`, of the terms `where` holds, in `dtype`. With no axis, of its arguments."
     )
     return reducer
-
-
-def _as_value(item: Any) -> Value:
-    return build(operators.as_expr, item)
 
 
 def _check_axes(axis: Any, name: str) -> tuple[ReduceAxis, ...]:
@@ -123,7 +129,7 @@ def _position_of(op: str) -> Callable[..., Reduced]:
         return tuple(build(operators.select, takes, *sides) for sides in zip(new, old, strict=True))
 
     def reducer(expr: Any, axis: Any = None, *, where: Any = None, dtype: Any = "int64") -> Reduced:
-        axes, term, dtype = _check_axes(axis, name), _as_value(expr), type_name(dtype)
+        axes, term, dtype = _check_axes(axis, name), as_value(expr), type_name(dtype)
         sizes = [find_constant(each.extent) for each in axes]
         if any(size is not None and size <= 0 for size in sizes):
             raise ParseError(f"{name} needs at least one term, but its axis is empty")

@@ -33,6 +33,8 @@ def scan(
     several states that advance together. TVM's `inputs`, `tag` and `attrs` change nothing.
     """
     inits, updates, states = (_buffers(each, name) for each in (init, update, state_placeholder))
+    if len(inits) == len(states):
+        inits = [(state.dtype == "float64" and x.double) or x for x, state in zip(inits, states, strict=True)]
     _check_shapes(inits, updates, states, name)
     labels = [name] if len(states) == 1 else [f"{name}.v{position}" for position in range(len(states))]
     results = [TensorBuffer(label, state.shape, state.dtype) for label, state in zip(labels, states, strict=True)]

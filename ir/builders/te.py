@@ -17,7 +17,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from loopwright.ir.builders.values import (
     ReduceAxis,
     Value,
     as_items,
-    as_operand,
+    as_value,
     build,
     call_function,
     combine,
@@ -67,11 +67,11 @@ size_var = var
 
 
 def const(value: float, dtype: Any = None) -> Value:
-    """A literal: int32, float32 or a NumPy scalar's own type, unless `dtype` is given."""
+    """A literal of `dtype`. By default it is int32, a float that has no type yet, or of a NumPy scalar's own type."""
     number = unwrap(value)
     if isinstance(number, Expr):
         raise ParseError("te.const takes a number; convert an expression with .astype")
-    return Value(operators.as_expr(as_operand(value)) if dtype is None else operators.const(number, type_name(dtype)))
+    return as_value(value) if dtype is None else Value(operators.const(number, type_name(dtype)))
 
 
 def min_value(dtype: Any) -> Value:
@@ -152,16 +152,25 @@ def compute(
             raise ParseError(f"{name} has rank {len(names)}, but {len(axis_names)} axis names")
         names = list(map(_name, axis_names))
     axes = tuple(Var(axis, extent.dtype) for axis, extent in zip(names, extents, strict=True))
-    body = _evaluate(fcompute, axes, name)
-    values, hidden = (body.identities, body.hidden) if isinstance(body, Reduction) else (body, ())
-    count = len(values) - len(hidden)
-    labels = [name] if count == 1 else [f"{name}.v{position}" for position in range(count)]
-    labels += [f"{name}.{label}" for label in hidden]
-    outputs = tuple(TensorBuffer(label, extents, value.dtype) for label, value in zip(labels, values, strict=True))
-    stage = Stage(name, axes, extents, outputs, body, *_read_attributes(attrs, name))
-    for output in outputs:
-        output.stages.append(stage)
-    return Tensor(outputs[0]) if count == 1 else tuple(map(Tensor, outputs[:count]))
+    results, options = _evaluate(fcompute, axes, name), _read_attributes(attrs, name)
+
+    def define(body: tuple[Expr, ...] | Reduction, doubles: Sequence[TensorBuffer | None] = ()) -> list[TensorBuffer]:
+        values, hidden = (body.identities, body.hidden) if isinstance(body, Reduction) else (body, ())
+        count = len(values) - len(hidden)
+        labels = [name] if count == 1 else [f"{name}.v{position}" for position in range(count)]
+        parts = zip([*labels, *(f"{name}.{x}" for x in hidden)], values, doubles or [None] * len(values), strict=True)
+        outputs = [TensorBuffer(label, extents, value.dtype, double=double) for label, value, double in parts]
+        stage = Stage(name, axes, extents, tuple(outputs), body, *options)
+        for output in outputs:
+            output.stages.append(stage)
+        return outputs[:count]
+
+    if isinstance(results, Reduction):
+        outputs = define(results)
+    else:
+        doubles = tuple(result.double for result in results if result.double)
+        outputs = define(tuple(x.expr for x in results), define(doubles) if len(doubles) == len(results) else ())
+    return Tensor(outputs[0]) if len(outputs) == 1 else tuple(map(Tensor, outputs))
 
 
 #: What Python and NumPy say when they are given a value that exists only when the program runs, and our words for it.
@@ -177,7 +186,7 @@ _MISUSES = {
 }
 
 
-def _evaluate(fcompute: Callable[..., Any], axes: tuple[Var, ...], name: str) -> tuple[Expr, ...] | Reduction:
+def _evaluate(fcompute: Callable[..., Any], axes: tuple[Var, ...], name: str) -> tuple[Value, ...] | Reduction:
     try:
         results = as_items(fcompute(*map(Value, axes)))
     except (IndexError, TypeError) as error:
@@ -187,7 +196,7 @@ def _evaluate(fcompute: Callable[..., Any], axes: tuple[Var, ...], name: str) ->
     if not results:
         raise ParseError(f"the function of {name} returns no value")
     if not isinstance(first := results[0], Reduced):
-        return tuple(operators.as_expr(as_operand(item)) for item in results)
+        return tuple(map(as_value, results))
     reduction = first.reduction
     places = [(item.reduction, item.position) if isinstance(item, Reduced) else None for item in results]
     if places != [(reduction, position) for position in range(len(reduction.updates) - len(reduction.hidden))]:
@@ -287,3 +296,14 @@ popcount, clz, ctz, q_multiply_shift = map(_function, ("popcount", "clz", "ctz",
 floordiv, floormod, truncdiv, truncmod = (functools.partial(combine, op) for op in ("//", "%", "truncdiv", "truncmod"))
 add, subtract, multiply = (functools.partial(combine, op) for op in "+-*")
 indexdiv, indexmod, div = floordiv, floormod, truncdiv
+
+_WAYS_OUT = {
+    "create_schedule": "make a program with te.create_prim_func, and schedule it with lw.Schedule",
+    "thread_axis": 'bind a loop with sch.bind(loop, "threadIdx.x")',
+    "extern": "write the loops as a function under @T.prim_func",
+}
+
+if not TYPE_CHECKING:  # A type checker would take any name for valid.
+
+    def __getattr__(name: str) -> Any:
+        raise AttributeError(f"te has no {name}" + (f"; {_WAYS_OUT[name]}" if name in _WAYS_OUT else ""))

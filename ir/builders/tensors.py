@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import attrs
 
 from loopwright.ir import operators
-from loopwright.ir.builders.values import ReduceAxis, Value, build, unwrap, wrap_size
+from loopwright.ir.builders.values import ReduceAxis, Value, build, combine, unwrap, wrap_size
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import ONE, ZERO, Buffer, Expr, Load, Var
 from loopwright.ir.limits import MAX_STATEMENT_DEPTH
@@ -22,6 +24,8 @@ class TensorBuffer(Buffer):
     """A buffer that knows its tensor, so that a stage's loads lead to its producers. No function holds one."""
 
     stages: list[Stage | Scan] = attrs.field(factory=list, repr=False)
+    #: If its values are floats that have no type yet: the same tensor in float64, for float64 formulas to read.
+    double: TensorBuffer | None = None
 
 
 class _Part(Value):
@@ -30,9 +34,13 @@ class _Part(Value):
     def __init__(self, buffer: TensorBuffer, indices: tuple[Any, ...] = ()) -> None:
         self.buffer, self._indices, self.depth = buffer, indices, 1
 
-    @property
+    @functools.cached_property
     def expr(self) -> Expr:  # type: ignore[override]
         return self().expr
+
+    @property
+    def double(self) -> Expr | None:  # type: ignore[override]
+        return self().double
 
     @property
     def dtype(self) -> str:
@@ -45,13 +53,27 @@ class _Part(Value):
 
     def __call__(self, *indices: Any) -> Value:
         given = [index if isinstance(index, Value) else unwrap(index) for index in (*self._indices, *indices)]
-        return build(lambda *subscripts: operators.load(self.buffer, subscripts), *given)
+        value = build(lambda *subscripts: operators.load(self.buffer, subscripts), *given)
+        if self.buffer.double is not None:
+            value.double = Load(self.buffer.double, value.expr.operands)
+        return value
 
     def __iter__(self) -> NoReturn:
         raise ParseError(f"{self.buffer.name} is one tensor, and cannot be unpacked or iterated over")
 
     def __repr__(self) -> str:
         return f"<part of {self.buffer.name}>"
+
+
+class _ScalarComparison(Value):
+    """A comparison of two tensors of rank 0: of their values in a formula, and of the tensors themselves to Python."""
+
+    def __init__(self, comparison: Value, truth: bool) -> None:
+        super().__init__(comparison.expr, comparison.depth)
+        self._truth = truth
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return self._truth
 
 
 class Tensor(_Part):
@@ -62,8 +84,20 @@ class Tensor(_Part):
         self.name, self.ndim = buffer.name, len(buffer.shape)
         self.shape = tuple(map(wrap_size, buffer.shape))
 
-    # Tensors are kept in lists and dicts, so they compare by identity.
-    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__  # type: ignore[assignment]
+    def __eq__(self, other: object) -> Any:
+        return self._compare("==", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("!=", other)
+
+    __hash__ = object.__hash__
+
+    def _compare(self, op: str, other: object) -> Any:
+        """Tensors are kept in lists, so to Python two are equal only if they are one."""
+        if not isinstance(other, Tensor):
+            return combine(op, self, other) if isinstance(other, Value | numbers.Number) else NotImplemented
+        truth = (self is other) == (op == "==")
+        return truth if self.ndim or other.ndim else _ScalarComparison(combine(op, self, other), truth)
 
     def __bool__(self) -> bool:  # type: ignore[override]
         return True

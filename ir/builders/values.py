@@ -109,8 +109,8 @@ def as_items(value: Any) -> tuple[Any, ...]:
 
 
 def type_name(dtype: Any) -> str:
-    """The name of an element type that is given as a string or as a NumPy type."""
-    is_numpy = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
+    """The name of an element type that is given as a string, a NumPy type, or `bool`, `int` or `float`."""
+    is_numpy = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic | int | float))
     return operators.check_dtype(np.dtype(dtype).name if is_numpy else dtype)
 
 
@@ -143,6 +143,16 @@ def build(constructor: Callable[..., Expr], *operands: Any) -> Value:
         result = Value(constructor(*map(as_operand, operands)), depth + 1)
         result.double = find_double(result.expr)
     return result
+
+
+def as_value(item: Any) -> Value:
+    """A `Value` for any operand. That of a bare float still has no type."""
+    if isinstance(item, Value):
+        return item
+    value = build(operators.as_expr, item)
+    if isinstance(number := as_operand(item), float):
+        value.double = operators.const(number, "float64")
+    return value
 
 
 def converted(value: Any, dtype: str) -> Value:

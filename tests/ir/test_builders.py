@@ -95,6 +95,7 @@ def test_generated_names():
         (lambda A, k, i: te.placeholder((4,), name="P")[i], "placeholder P"),
         (lambda A, k, i: sum(A[i] for _ in range(20_001)), "nest at most 20000"),
         (lambda A, k, i: "text", "not str"),
+        (lambda A, k, i: A == 1, "rank 1, but is given 0"),
         (lambda A, k, i: A + 1, "rank 1, but is given 0"),
         (lambda A, k, i: te.placeholder((4, 4))[i] * 2, "rank 2, but is given 1"),
         (lambda A, k, i: np.arange(4)[i], "NumPy array .* te.placeholder"),
@@ -201,3 +202,16 @@ def test_tvms_everyday_spellings():
     assert func.constants == {func.params[0]} and X in [Y, X] and Y not in [X]
     x = np.arange(12, dtype="int32")
     np.testing.assert_array_equal(lw.build(func)(x.reshape(3, 4), np.array(2, "int32")), x * 2 - x // 8)
+
+
+def test_tensors_of_rank_0_compare_their_values():
+    a, b = te.placeholder((), int), te.placeholder((), int)
+    results = te.compute((), lambda: (a == 0, a == b, a != b, b != 1))
+    found = lw.build(te.create_prim_func([a, b, *results]))(np.array(0), np.array(0))
+    assert [*map(bool, found)] == [True, True, False, True]
+    assert [a, b].index(b) == 1
+
+
+def test_the_schedules_of_old_tvm_have_a_way_out():
+    with pytest.raises(AttributeError, match=r"lw\.Schedule"):
+        te.create_schedule(None)

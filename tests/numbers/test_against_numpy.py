@@ -102,6 +102,8 @@ def test_literals_take_the_precision_of_what_they_meet(rng):
     term, value = rng.choice(
         [
             (lambda i: number, number),
+            (lambda i: te.const(number), number),
+            (lambda i: te.compute((20,), lambda j: j * number)[i], index * number),
             (lambda i: scalar, scalar),
             (lambda i: i * scalar, np.arange(20).astype(scalar.dtype) * scalar),
             (lambda i: -(i * number), -(index * number)),

@@ -66,6 +66,27 @@ def test_an_untyped_value_serves_two_precisions():
     np.testing.assert_array_equal(wide, INDEX * 0.1, strict=True)
 
 
+def test_a_stage_of_literals_is_as_precise_as_its_reader():
+    window = te.compute((4,), lambda i: 0.5 - 0.5 * te.cos(i * te.const(0.1)), "window")
+    tenth = te.compute((), lambda: 0.1, "tenth")
+    scaled = te.compute((4,), lambda i: window[i] * tenth, "scaled")
+    for dtype, tolerance in (("float32", 1e-8), ("float64", 1e-16)):
+        x = te.placeholder((4,), dtype)
+        func = te.create_prim_func([x, te.compute((4,), lambda i: x[i] * scaled[i])])  # noqa: B023
+        assert [(each.name, each.dtype) for each in func.body.allocations] == [
+            (name, dtype) for name in ("window", "tenth", "scaled")
+        ]
+        found = lw.jit(func)(np.ones(4, dtype))
+        np.testing.assert_allclose(found, 0.05 - 0.05 * np.cos(INDEX * 0.1), rtol=0, atol=tolerance)
+    assert lw.build(te.create_prim_func([scaled]))().dtype == "float32"
+
+
+def test_a_float64_scan_starts_from_a_literal():
+    state = te.placeholder((3,), "float64")
+    powers = te.scan(te.compute((1,), lambda _: 0.1), te.compute((3,), lambda t: state[t - 1] * 2), state)
+    assert lw.build(te.create_prim_func([powers]))().tolist() == [0.1, 0.2, 0.4]
+
+
 def test_numpy_scalars_keep_their_type():
     half, byte = te.placeholder((4,), "float16"), te.placeholder((4,), "uint8")
     assert [(half[0] * np.float32(1e5)).dtype, (np.int64(300) * byte[0]).dtype] == ["float32", "int64"]

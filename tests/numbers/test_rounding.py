@@ -68,8 +68,8 @@ NAMED = """
 for i, j in T.grid(6, 50):
     with T.sblock("S"):
         vi, vj = T.axis.remap("SS", [i, j])
-        t = X[vi, vj] * 7e9
-        S[vi, vj] = t + T.min(-t, 1e30)
+        {t} = X[vi, vj] * 7e9
+        S[vi, vj] = {t} + T.min(-{t}, 1e30)
 for i, j in T.grid(6, 50):
     with T.sblock("Y"):
         vi, vj = T.axis.remap("SS", [i, j])
@@ -77,9 +77,10 @@ for i, j in T.grid(6, 50):
 """
 
 
-def test_a_named_product_stays_rounded_when_its_block_is_inlined():
+@pytest.mark.parametrize("name", ["t", "S[vi, vj]"])
+def test_a_named_or_stored_product_stays_rounded_when_its_block_is_inlined(name):
     signature = "X: T.Buffer((6, 50)), Y: T.Buffer((6, 50))"
-    sch = lw.Schedule(program(signature, "S = T.sblock_alloc_buffer((6, 50))" + NAMED))
+    sch = lw.Schedule(program(signature, "S = T.sblock_alloc_buffer((6, 50))" + NAMED.format(t=name)))
     assert not lw.build(sch)(X).any()
     sch.compute_inline("S")
     assert not lw.build(sch)(X).any()
