@@ -93,11 +93,11 @@ def time_evaluator(
 
 
 def find_function(kernel: Kernel, name: str) -> Kernel:
-    """`kernel[name]`. A kernel of one function also answers to "main"."""
+    """`kernel[name]`. The kernel's own function also answers to "main", and to its "global_symbol"."""
     try:
         return kernel[name]
     except ArgumentError:
-        if name != "main":
+        if name != "main" and name != kernel.func.attributes.get("global_symbol"):
             raise
     return kernel
 
