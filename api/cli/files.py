@@ -37,7 +37,7 @@ def _code_of(text: str) -> str:
 
 def _is_bare_program(data: bytes) -> bool:
     code = _code_of(text := _text_of(data) or "")
-    if not re.search(r"prim_func|T\.Buffer", code):
+    if not re.search(r"prim_func|T\.Buffer|T\.Tensor", code):
         return False
     try:
         if re.search(r"\b(?:apply_trace|sch|Schedule|get_s?block|get_loops)\b", code):

@@ -33,7 +33,7 @@ class _Annotation:
     def __call__(self, *args: Any, **options: Any) -> Any:
         if self._name in BITS:
             return build(lambda value: cast(self._name, value), *args[:1]) if args else te.var(_UNNAMED, self._name)
-        if self._name != "Buffer":
+        if self._name not in ("Buffer", "Tensor"):
             raise ParseError(f"T.{self._name} has a meaning only inside a function under @T.prim_func")
         return self
 
@@ -59,6 +59,8 @@ class FunctionDialect:
         TVM's options, such as `s_tir=True`, are accepted and change nothing.
         """
         return _read_python_function if function is None else _read_python_function(function)
+
+    function = prim_func
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

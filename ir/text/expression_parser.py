@@ -36,6 +36,8 @@ _UNARY_OPERATORS: dict[type, str] = {ast.USub: "neg", ast.Not: "not", ast.Invert
 _MODULE_CONSTANTS = {
     f"{module}.{name}": getattr(math, name) for module in ("math", "np", "numpy") for name in ("pi", "e", "inf", "nan")
 }
+#: What TVM's manual has renamed since release 0.27.
+_NEWER_NAMES = {"Tensor": "Buffer", "sblock_alloc_tensor": "sblock_alloc_buffer"}
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -61,7 +63,7 @@ class ExpressionParser:
         if isinstance(node, ast.Attribute) and (name := dotted_name(node)):
             for prefix in self._prefixes:
                 if name.startswith(prefix):
-                    return name[len(prefix) :]
+                    return _NEWER_NAMES.get(rest := name[len(prefix) :], rest)
         return None
 
     def callee(self, node: ast.expr | None) -> str | None:

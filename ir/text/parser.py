@@ -57,7 +57,7 @@ def _find_dialect(node: ast.FunctionDef | ast.ClassDef, decorator: str) -> str |
     """What stands before `decorator` on a definition that has it."""
     for item in node.decorator_list:
         owner, _, name = (dotted_name(item.func if isinstance(item, ast.Call) else item) or "").rpartition(".")
-        if name == decorator:
+        if name == decorator or (name == "function" and owner in ("T", "Ts") and decorator == "prim_func"):
             return owner or "T"
     return None
 

@@ -11,6 +11,7 @@ from loopwright import tvm
 from loopwright.ir.expr import Const
 from loopwright.tvm import te, tirx
 from loopwright.tvm.script import ir as I
+from loopwright.tvm.script import s_tir as Ts
 from loopwright.tvm.script import tirx as T
 
 ROWS, dtype = 4, "float32"
@@ -69,6 +70,26 @@ def test_three_ways_to_write_a_program_are_equal():
     tvm.ir.assert_structural_equal(Spelled, Short)
     tvm.ir.assert_structural_equal(Short, module)
     assert not lw.structural_equal(Short, tvm.IRModule.from_expr(from_formulas()))
+
+
+def test_the_spelling_with_tensors():
+    @Ts.function
+    def scale_sum(A: T.Tensor((4, 6), "float32"), B: T.Tensor((4,), "float32")):
+        total = Ts.sblock_alloc_tensor((4,))
+        for i, k in T.grid(4, 6):
+            with Ts.sblock("total"):
+                vi, vk = Ts.axis.remap("SR", [i, k])
+                with Ts.init():
+                    total[vi] = T.float32(0)
+                total[vi] = total[vi] + A[vi, vk]
+        for i in range(4):
+            with Ts.sblock("B"):
+                vi = Ts.axis.spatial(4, i)
+                B[vi] = total[vi] * T.float32(2)
+
+    lw.assert_structural_equal(scale_sum, Short["scale_sum"])
+    text = scale_sum.script().replace("T.prim_func(s_tir=True)", "Ts.function").replace("T.Buffer", "T.Tensor")
+    lw.assert_structural_equal(lw.parse(text), scale_sum)
 
 
 @pytest.mark.parametrize("target", ["llvm", None, {"kind": "llvm", "num-cores": 2}, "llvm -num-cores=2"], ids=str)
