@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwright.ir.arith.size_equations import find_line
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.errors import ArgumentError, ParseError
 from loopwright.ir.expr import Buffer, Expr, Var
@@ -83,8 +84,9 @@ def _solve_sizes(arrays: dict[Buffer, Any], values: dict[Var, Any]) -> None:
     # A size that stands alone is read off. Others, as in n * 2 + 1, are solved for, one at a time.
     equations.sort(key=lambda equation: not isinstance(equation[1], Var))
     while equations:
-        solvable = (equation for equation in equations if len(free_variables(equation[1]) - values.keys()) <= 1)
-        if (equation := next(solvable, None)) is None:
+        solvable = [equation for equation in equations if len(free_variables(equation[1]) - values.keys()) <= 1]
+        linear = (equation for equation in solvable if find_line(equation[1], values) is not None)
+        if (equation := next(itertools.chain(linear, solvable), None)) is None:
             raise ArgumentError(f"the arguments do not determine the sizes in {equations[0][1]}")
         equations.remove(equation)
         param, expr, actual, is_stride = equation

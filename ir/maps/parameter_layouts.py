@@ -5,6 +5,7 @@ They are kept in a function attribute, as text, so that they travel with the pri
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import attrs
 import numpy as np
 
 from loopwright.ir import operators
-from loopwright.ir.errors import ArgumentError, brief
+from loopwright.ir.errors import ArgumentError, LoopwrightError, brief
 from loopwright.ir.expr import Buffer, Const, Expr, Load, Var, find_constant, integer
 from loopwright.ir.interpreter import interpret
 from loopwright.ir.interpreter.arguments import bind_arguments, entry_function
@@ -25,31 +26,43 @@ LAYOUTS_KEY = "loopwright.layouts"
 
 @attrs.frozen
 class ParameterLayout:
-    """One change of a parameter's layout. `shape` is the one before it, with symbolic extents as text."""
+    """One change of a parameter's layout. `shape` is the one before it, and `result` the one after it.
+
+    Symbolic extents are text. With those, `result` may be larger than the map needs, and the rest is padding.
+    """
 
     param: str
     shape: tuple[int | str, ...]
     index_map: IndexMap
     pad_value: IndexMap | None
+    result: tuple[int | str, ...] = ()
 
 
 def with_layout(func: PrimFunc, param: Buffer, index_map: IndexMap, pad_value: IndexMap | None) -> Annotations:
     """The attributes of `func`, with one more change of layout."""
     layouts_of(func)
-    shape = [str(extent) if (size := find_constant(extent)) is None else size for extent in param.shape]
-    entry = {"param": param.name, "shape": shape, "map": str(index_map), "pad": str(pad_value or "")}
+    entry = {"param": param.name, "shape": list(_shape_of(param)), "map": str(index_map), "pad": str(pad_value or "")}
     return {**func.attributes, LAYOUTS_KEY: [*func.attributes.get(LAYOUTS_KEY, ()), entry]}
+
+
+def _shape_of(param: Buffer | Var) -> tuple[int | str, ...]:
+    return tuple(str(extent) if (size := find_constant(extent)) is None else size for extent in param.shape)
 
 
 def layouts_of(func: PrimFunc) -> list[ParameterLayout]:
     """Every change of a parameter's layout, the earliest first."""
+    layouts: list[ParameterLayout] = []
+    if LAYOUTS_KEY not in func.attributes:
+        return layouts
+    shapes = {param.name: _shape_of(param) for param in func.params}
     try:
-        return [
-            ParameterLayout(
-                x["param"], tuple(x["shape"]), IndexMap.parse(x["map"]), IndexMap.parse(x["pad"]) if x["pad"] else None
+        for entry in reversed(func.attributes[LAYOUTS_KEY]):
+            name, shape, pad = entry["param"], tuple(entry["shape"]), entry["pad"] and IndexMap.parse(entry["pad"])
+            layouts.append(
+                ParameterLayout(name, shape, IndexMap.parse(entry["map"]), pad or None, shapes.get(name, ()))
             )
-            for x in func.attributes.get(LAYOUTS_KEY, ())
-        ]
+            shapes[name] = shape
+        return layouts[::-1]
     except (TypeError, KeyError):
         raise ArgumentError(f"the attribute {LAYOUTS_KEY} of {func.name} is not as transform_layout wrote it") from None
 
@@ -131,9 +144,10 @@ def _with_sizes(index_map: IndexMap, sizes: Mapping[str, int]) -> IndexMap:
 def _apply(layouts: Sequence[ParameterLayout], array: Any, sizes: Mapping[str, int]) -> Any:
     for layout in layouts:
         index_map, before = _with_sizes(layout.index_map, sizes), array
-        array = index_map.map_array(before)
+        shape = _result_shape(layout, index_map.map_shape(before.shape), sizes)
+        array = _grown(index_map.map_array(before), shape, 0)
         if layout.pad_value is not None and array.size > before.size:
-            is_padding = index_map.map_array(np.zeros(before.shape, bool), True)
+            is_padding = _grown(index_map.map_array(np.zeros(before.shape, bool), True), shape, True)
             array[is_padding] = evaluate_at(_with_sizes(layout.pad_value, sizes), np.argwhere(is_padding))
     return array if layouts else array.copy()
 
@@ -142,7 +156,24 @@ def _revert(layouts: Sequence[ParameterLayout], array: Any, shape: Sequence[int]
     if not layouts:
         return array.copy()
     index_map = _with_sizes(layouts[0].index_map, sizes)
-    return index_map.unmap_array(_revert(layouts[1:], array, index_map.map_shape(shape), sizes), shape)
+    needed = index_map.map_shape(shape)
+    array = _revert(layouts[1:], array, declared := _result_shape(layouts[0], needed, sizes), sizes)
+    return index_map.unmap_array(array[(*map(slice, needed), ...)] if array.shape == declared else array, shape)
+
+
+def _result_shape(layout: ParameterLayout, needed: tuple[int, ...], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    """The shape that the program declares, as far as `sizes` tell it, and otherwise the one that the map needs."""
+    shape = list(needed)
+    for axis, extent in enumerate(layout.result[: len(shape)]):
+        with contextlib.suppress(LoopwrightError):
+            (size,) = _with_sizes(IndexMap.parse(f"lambda: {extent}"), sizes).map_indices([])
+            shape[axis] = max(shape[axis], size)
+    return tuple(shape)
+
+
+def _grown(array: Any, shape: tuple[int, ...], fill: int) -> Any:
+    widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
+    return array if shape == array.shape else np.pad(array, widths, constant_values=fill)
 
 
 def evaluate_at(function: IndexMap, points: Any) -> Any:

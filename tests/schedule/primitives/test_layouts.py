@@ -180,6 +180,20 @@ def test_a_size_is_found_from_an_extent_that_is_linear_once_simplified(extent):
     sch.transform_layout("B", "A", lambda i: (i // 4, i % 4), pad_value=0.0)
     lw.build(sch)(lw.to_layout(sch, "A", a), b)
     np.testing.assert_array_equal(b, a[:-2] + a[2:])
+    lw.interpret(sch, lw.to_layout(sch, "A", a), interpreted := np.zeros(8, "float32"))
+    np.testing.assert_array_equal(interpreted, b)
+
+
+def test_arrays_are_padded_to_a_symbolic_shape_that_is_larger_than_the_map_needs():
+    n = lw.te.var("n")
+    x = lw.te.placeholder((3, n), name="X")
+    sch = lw.Schedule(lw.te.create_prim_func([x, lw.te.compute((3, n - 2), lambda a, b: x[a, b] + 1, name="Y")]))
+    sch.transform_layout("Y", "Y", lambda a, b: (a * (n - 2) + b,))
+    sch.transform_layout("Y", "Y", lambda i: (i // 4, i % 4))
+    data = np.arange(30, dtype="float32").reshape(3, 10)
+    lw.build(sch)(data, y := lw.to_layout(sch, "Y", np.zeros((3, 8), "float32"), sizes={"n": 10}))
+    np.testing.assert_array_equal(lw.from_layout(sch, "Y", y, (3, 8), sizes={"n": 10}), data[:, :8] + 1)
+    lw.verify(sch)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
