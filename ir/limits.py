@@ -17,6 +17,11 @@ MAX_SCHEDULED_DEPTH = 64
 MAX_COMPILED_DEPTH = 200
 MAX_RANK = 32
 
+#: Macros inside one another, and the nodes of Python's syntax that all their calls in one function add up to.
+MAX_MACRO_DEPTH, MAX_MACRO_NODES = 32, 200_000
+#: A string that a program computes, and the items of a list that has a name.
+MAX_STRING_LENGTH, MAX_LIST_LENGTH = 4096, 1024
+
 #: An expression that is built with `te`. A sum of n terms nests n deep.
 MAX_EXPRESSION_DEPTH = 20_000
 #: An expression that is written out in one piece. A chain such as `a + b + c` counts once.

@@ -47,6 +47,14 @@ def find_double(value: object) -> Expr | None:
     return pair[1] if forms and (pair := forms.get(id(value))) else None
 
 
+def adopted(single: Expr, double: Expr | None) -> Expr:
+    """A value from `te`, which has no type here either if it comes with a `double`."""
+    if double is None or (forms := _FORMS.get()) is None:
+        return single
+    forms[id(single)] = single, double
+    return double if default_float() == "float64" else single
+
+
 def settled(value: Expr, dtype: str) -> Expr:
     """The form of `value` that a conversion to `dtype` starts from. It has a type."""
     if (double := find_double(value)) is None:

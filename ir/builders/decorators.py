@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping
@@ -12,12 +13,16 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from loopwright.ir.builders import te
-from loopwright.ir.builders.values import Value, build, type_name
+from loopwright.ir.builders.helpers import Elements, as_helper, call_from_python
+from loopwright.ir.builders.values import Value, converted, type_name
 from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Expr, Var
-from loopwright.ir.operators import cast, const
+from loopwright.ir.literals import adopted
+from loopwright.ir.operators import const
 from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.ir.text.intrinsics import INTRINSICS
+from loopwright.ir.text.macros import Macro
 from loopwright.ir.text.parser import read_function
 from loopwright.ir.text.source import Source
 
@@ -25,27 +30,29 @@ _UNNAMED = "size"
 
 
 class _Annotation:
-    """Stands for `T.name` where Python evaluates it, which is only in a signature."""
+    """Stands for `T.name` where Python evaluates it, which is in a signature or in a helper."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        if self._name in BITS:
-            return build(lambda value: cast(self._name, value), *args[:1]) if args else te.var(_UNNAMED, self._name)
-        if self._name not in ("Buffer", "Tensor"):
-            raise ParseError(f"T.{self._name} has a meaning only inside a function under @T.prim_func")
-        return self
+        if self.name in BITS and not (args and isinstance(args[0], str)):
+            return converted(args[0], self.name) if args else te.var(_UNNAMED, self.name)
+        if self.name in ("Buffer", "Tensor", "handle"):
+            return self
+        if self.name not in INTRINSICS and not self.name.startswith("call_"):
+            raise ParseError(f"T.{self.name} has a meaning only inside a function under @T.prim_func")
+        return call_from_python(self.name, args, options)
 
     def __getitem__(self, item: Any) -> _Annotation:
         return self
 
     def __repr__(self) -> str:
-        return f"T.{self._name}"
+        return f"T.{self.name}"
 
 
 class FunctionDialect:
-    """TVMScript's `T`. Everything but `prim_func` is syntax that is read from the source."""
+    """TVMScript's `T`. In a program it is syntax that is read from the source. In a helper it makes values."""
 
     @overload
     def prim_func(self, function: Callable[..., Any], /) -> PrimFunc: ...
@@ -61,6 +68,15 @@ class FunctionDialect:
         return _read_python_function if function is None else _read_python_function(function)
 
     function = prim_func
+
+    def macro(self, function: Callable[..., Any] | None = None, /, *, hygienic: bool = True) -> Any:
+        """Read a function's source as statements, or as one `return`, that a program may use as a call."""
+        if function is None:
+            return functools.partial(self.macro, hygienic=hygienic)
+        source, node, surroundings = _read_source(function, "macro")
+        return Macro(source, node, surroundings if hygienic else None)
+
+    inline = macro
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -86,8 +102,12 @@ I = ModuleDialect()  # noqa: E741 - TVMScript's name
 
 
 def _read_python_function(function: Callable[..., Any]) -> PrimFunc:
+    return read_function(*_read_source(function, "prim_func"))
+
+
+def _read_source(function: Callable[..., Any], decorator: str) -> tuple[Source, ast.FunctionDef, _Surroundings]:
     if not isinstance(function, types.FunctionType):
-        raise ParseError(f"@T.prim_func needs a function, not {type(function).__name__}")
+        raise ParseError(f"@T.{decorator} needs a function, not {type(function).__name__}")
     try:
         lines, first_line = inspect.getsourcelines(function)
     except OSError:
@@ -97,8 +117,8 @@ def _read_python_function(function: Callable[..., Any]) -> PrimFunc:
         ) from None
     source = Source("".join(lines), first_line)
     if not source.body or not isinstance(node := source.body[0], ast.FunctionDef):
-        raise ParseError("@T.prim_func needs a function that is written with def")
-    return read_function(source, node, _Surroundings(_visible_names(function)))
+        raise ParseError(f"@T.{decorator} needs a function that is written with def")
+    return source, node, _Surroundings(_visible_names(function))
 
 
 def _visible_names(function: types.FunctionType) -> Mapping[str, Any]:
@@ -149,13 +169,19 @@ class _Surroundings:
             case Value(expr=Var() as var) if var.name == _UNNAMED:
                 return self._sizes.setdefault(var, Var(name, var.dtype))
             case Value():
-                return value.expr
-            case Expr():
+                return adopted(value.expr, value.double)
+            case Expr() | Macro():
                 return value
+            case Elements():
+                return value.array
+            case _Annotation() if value.name in BITS:
+                return value.name
         if isinstance(value, TypeVar):
             return self._sizes.setdefault(value, Var(value.__name__, "int64"))
         if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
             return type_name(value)
+        if callable(value):
+            return as_helper(name, value, lambda result: self._convert(result, f"the result of {name}"))
         raise ParseError(
             f"{name} is a {type(value).__name__}; a program can use only numbers, strings and lists of them"
         )

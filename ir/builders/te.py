@@ -177,9 +177,7 @@ def compute(
 _MISUSES = {
     "only integers, slices|arrays used as indices": f"indexes a NumPy array with a te value; {USE_A_PLACEHOLDER}",
     "(list|tuple) indices must be .*Value": f"indexes a list with a te value; {USE_A_PLACEHOLDER}",
-    "Value.* does not support ufuncs|real number, not '?Value": (
-        "passes a te value to a function of NumPy or Python; use te's own, such as te.exp, or .astype"
-    ),
+    "real number, not '?Value": ("passes a te value to a function of Python; use te's own, such as te.exp, or .astype"),
     "Value' object cannot be interpreted as an integer": (
         "uses a te value where Python needs an int, as in range; loop with te.reduce_axis or te.scan"
     ),

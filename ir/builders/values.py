@@ -16,6 +16,7 @@ from loopwright.ir.functions import FUNCTIONS, power
 from loopwright.ir.limits import MAX_EXPRESSION_DEPTH
 from loopwright.ir.literals import find_double, untyped_floats
 from loopwright.ir.operators import Operand
+from loopwright.ir.text.libraries import PYTHON_FUNCTIONS, call_python
 
 #: While an index map's function runs, this gives the expression for a sampled integer, and None for anything else.
 OTHER_OPERANDS: ContextVar[Callable[[object], Expr | None] | None] = ContextVar("operands", default=None)
@@ -23,6 +24,12 @@ OTHER_OPERANDS: ContextVar[Callable[[object], Expr | None] | None] = ContextVar(
 
 #: The way out for an array where a scalar is needed.
 USE_A_PLACEHOLDER = "make it a te.placeholder and pass the array as an argument, or fix it with kernel.freeze"
+
+_NUMPY_OPERATORS: dict[np.ufunc, str] = {
+    **{np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.floor_divide: "//", np.remainder: "%"},
+    **{np.bitwise_and: "&", np.bitwise_or: "|", np.bitwise_xor: "^", np.left_shift: "<<", np.right_shift: ">>"},
+    **{np.less: "<", np.less_equal: "<=", np.greater: ">", np.greater_equal: ">=", np.equal: "==", np.not_equal: "!="},
+}
 
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -35,7 +42,6 @@ def _operator(op: str, is_reflected: bool = False) -> Callable[[Value, Any], Val
 class Value:
     """A scalar expression. Comparing two gives another; join those with `&` and `|`."""
 
-    __array_ufunc__ = None  # So that a NumPy scalar on the left defers to our operators.
     #: Its float64 form, if it is a float that has no type yet.
     double: Expr | None = None
 
@@ -54,6 +60,15 @@ class Value:
 
     def equal(self, other: Any) -> Value:
         return combine("==", self, other)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy's functions of it, and its operators with a NumPy scalar on the left."""
+        name = f"np.{ufunc.__name__}"
+        if method != "__call__" or options or (name not in PYTHON_FUNCTIONS and ufunc not in _NUMPY_OPERATORS):
+            raise ParseError(f"a formula cannot use {name} like this; write it with the operators and functions of te")
+        if ufunc in _NUMPY_OPERATORS:
+            return combine(_NUMPY_OPERATORS[ufunc], *inputs)
+        return build(lambda *operands: operators.as_expr(call_python(name, operands)), *inputs)
 
     def __repr__(self) -> str:
         return str(self.expr)

@@ -16,7 +16,7 @@ from loopwright.ir.limits import MAX_STATEMENT_DEPTH
 from loopwright.ir.literals import for_a_name
 from loopwright.ir.operators import cast, check_dtype, const
 from loopwright.ir.stmt import BlockIter, Region, Stmt, Store
-from loopwright.ir.text.declarations import read_buffer
+from loopwright.ir.text.declarations import find_size_type, read_buffer
 from loopwright.ir.text.expression_parser import (
     ExpressionParser,
     Value,
@@ -26,11 +26,12 @@ from loopwright.ir.text.intrinsics import describe, operand
 from loopwright.ir.text.local_arrays import PYTHON_TYPES, find_array_maker, read_local_array
 from loopwright.ir.text.scalars import Scalars
 from loopwright.ir.text.source import dotted_name
+from loopwright.ir.text.views import Array
 from loopwright.ir.transform.flatten_lets import NESTING_LIMIT, Step
 from loopwright.ir.visit import loads_in, walk_expr
 
-_ALLOCATIONS = ("alloc_buffer", "sblock_alloc_buffer")
-_DECLARATIONS = (*_ALLOCATIONS, "match_buffer", "meta_var")
+_ALLOCATIONS = ("alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "allocate", "decl_buffer")
+_DECLARATIONS = (*_ALLOCATIONS, "Buffer", "match_buffer", "meta_var")
 NO_TARGET = "only a name or an element of a buffer, such as A[i], can be assigned"
 _UNDEFINED = object()
 
@@ -55,7 +56,8 @@ class OpenBlock:
 
 def is_declaration(expressions: ExpressionParser, node: ast.expr) -> bool:
     name = expressions.callee(node) or ""
-    return name in _DECLARATIONS or name.startswith("axis.") or find_array_maker(node) is not None
+    is_size = find_size_type(expressions, node) is not None
+    return is_size or name in _DECLARATIONS or name.startswith("axis.") or find_array_maker(node) is not None
 
 
 class AssignmentParser:
@@ -146,14 +148,9 @@ class AssignmentParser:
 
     def _declaration(self, name: str, call: ast.Call) -> Sequence[Step]:
         callee = self._expressions.callee(call)
-        if callee == "match_buffer":
-            raise ParseError("T.match_buffer is supported only for a T.handle parameter, at the top of the function")
         if (callee or "").startswith("axis."):
             raise ParseError(f"T.{callee} must stand directly in a `with T.sblock(...)`")
-        if callee == "meta_var":
-            self._bind(name, self._evaluate(self._expressions.arguments(call, ("value",))["value"], operand))
-            return []
-        if callee in _ALLOCATIONS:
+        if callee is not None:
             buffer, steps = read_buffer(self._expressions, self._names.get(name, name), call), list[Stmt]()
         else:
             buffer, steps = read_local_array(self._expressions, name, call)
@@ -166,7 +163,7 @@ class AssignmentParser:
         """Assign to a name. A constant or a size only gets that name, and takes no statement."""
         name, scalar = target.id, self._scalars.flow.targets.get(target)
         is_outer = self._shadowed.get(name) is not _UNDEFINED
-        if isinstance(value, Buffer) or (is_outer and isinstance(self._expressions.scope.get(name), Buffer)):
+        if isinstance(value, Array) or (is_outer and isinstance(self._expressions.scope.get(name), Array)):
             raise ParseError(f"a whole buffer cannot be assigned or swapped; assign each element of {name} in a loop")
         if scalar is not None:
             store = self._scalars.assign(scalar, for_a_name(operand(value)))
@@ -181,7 +178,7 @@ class AssignmentParser:
     def _assign_several(self, targets: Sequence[ast.expr], node: ast.expr) -> Sequence[Step]:
         """`a, b = x, y` or `a = b = x`. Every value is evaluated before any target changes."""
         value = self._evaluate(node)
-        pairs = [pair for target in targets for pair in _unpack(target, value)]
+        pairs = [pair for target in targets for pair in unpack(target, value)]
         steps: list[Step] = []
         held: dict[int, Var] = {}
         for target, item in pairs:
@@ -208,7 +205,7 @@ class AssignmentParser:
                     raise ParseError(f"{what} cannot use {node.name}, which is defined inside the block")
 
 
-def _unpack(target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:
+def unpack(target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:
     if not isinstance(target, ast.Tuple | ast.List):
         return [(target, value)]
     if any(isinstance(item, ast.Starred) for item in target.elts):
@@ -216,7 +213,7 @@ def _unpack(target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:
     if not isinstance(value, tuple) or len(value) != len(target.elts):
         given = f"{len(value)} values" if isinstance(value, tuple) else describe(value)
         raise ParseError(f"{len(target.elts)} names are assigned {given}; write one value for each, as in a, b = x, y")
-    return [pair for item, each in zip(target.elts, value, strict=True) for pair in _unpack(item, each)]
+    return [pair for item, each in zip(target.elts, value, strict=True) for pair in unpack(item, each)]
 
 
 def _is_size(node: ast.expr) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import LimitError, ParseError
@@ -15,9 +17,15 @@ from loopwright.ir.operators import check_dtype
 from loopwright.ir.text.expression_parser import ExpressionParser, Value, as_index, as_text
 from loopwright.ir.text.intrinsics import describe
 from loopwright.ir.text.source import Source, dotted_name
+from loopwright.ir.text.views import Alias, Window
 from loopwright.ir.visit import expr_depth, loads_in, tree_size
 
-_BUFFER_OPTIONS = ("dtype", "data", "strides", "elem_offset", "scope", "align", "offset_factor", "layout")
+#: In TVM's order. Those after the scope only tell its own compiler where the buffer lies.
+BUFFER_OPTIONS = (
+    *("dtype", "data", "strides", "elem_offset", "scope", "align", "offset_factor", "layout"),
+    *("byte_offset", "buffer_type", "axis_separators", "annotations", "buffer_name"),
+)
+_SCOPES: dict[str | None, str] = {"alloc_local": "local", "alloc_shared": "shared"}
 
 
 def find_size_type(parser: ExpressionParser, node: ast.expr) -> str | None:
@@ -39,15 +47,32 @@ def find_size_type(parser: ExpressionParser, node: ast.expr) -> str | None:
 
 def read_buffer(parser: ExpressionParser, name: str, node: ast.Call, leading: tuple[str, ...] = ()) -> Buffer:
     """The buffer of a `T.Buffer`, `T.match_buffer` or `T.alloc_buffer` call. `leading` come before the shape."""
-    bound = parser.arguments(node, (*leading, "shape"), _BUFFER_OPTIONS)
-    for option in ("data", "elem_offset", "layout"):
-        if option in bound and parser.evaluate(bound[option]) not in (None, 0, "default"):
-            raise parser.source.error(f"a buffer's {option} is not supported", bound[option])
-    as_sizes = functools.partial(_as_sizes, parser)
-    shape = parser.evaluate(bound["shape"], as_sizes)
+    is_raw = parser.callee(node) == "allocate"
+    bound = parser.arguments(node, (*leading, "shape"), ("dtype", "scope", "annotations") if is_raw else BUFFER_OPTIONS)
+    for option in ("data", "elem_offset", "byte_offset"):
+        if option in bound and not _is_free(parser, bound[option]) and parser.evaluate(bound[option]) not in (None, 0):
+            raise parser.source.error(f"a buffer's {option} is not supported; pass a view of the array", bound[option])
+    buffer = describe_buffer(parser, name, bound)
+    return attrs.evolve(buffer, scope=_SCOPES[callee]) if (callee := parser.callee(node)) in _SCOPES else buffer
+
+
+def _is_free(parser: ExpressionParser, node: ast.expr) -> bool:
+    """Whether `node` is a variable for a parameter's offset, which only lets its first element lie anywhere."""
+    return parser.defined is None and isinstance(parser.evaluate(node), str | Var)
+
+
+def describe_buffer(parser: ExpressionParser, name: str, bound: Mapping[str, ast.expr]) -> Buffer:
+    """The buffer of a declaration's arguments, by name."""
+    for option in ("layout", "buffer_type"):
+        if option in bound and parser.evaluate(bound[option]) not in (None, "", "default"):
+            raise parser.source.error(
+                f"a buffer's {option} is not supported; give its shape and strides", bound[option]
+            )
+    read_sizes = functools.partial(as_sizes, parser)
+    shape = parser.evaluate(bound["shape"], read_sizes)
     if any((find_constant(extent) or 0) < 0 for extent in shape):
         raise parser.source.error(f"{name} has a negative extent", bound["shape"])
-    strides = parser.evaluate(bound["strides"], as_sizes) if "strides" in bound else ()
+    strides = parser.evaluate(bound["strides"], read_sizes) if "strides" in bound else ()
     if strides and len(strides) != len(shape):
         raise parser.source.error(f"{name} has rank {len(shape)}, but {len(strides)} strides", bound["strides"])
     dtype = parser.evaluate(bound["dtype"], check_dtype) if "dtype" in bound else "float32"
@@ -55,7 +80,7 @@ def read_buffer(parser: ExpressionParser, name: str, node: ast.Call, leading: tu
     return Buffer(name, shape, dtype, scope or "global", strides or None)
 
 
-def _as_sizes(parser: ExpressionParser, value: Value) -> tuple[Expr, ...]:
+def as_sizes(parser: ExpressionParser, value: Value) -> tuple[Expr, ...]:
     items = () if value is None else value if isinstance(value, tuple) else (value,)
     sizes = tuple(_read_quoted_size(parser, item) if isinstance(item, str) else as_index(item) for item in items)
     check_shape(sizes)
@@ -104,7 +129,7 @@ def _declare_unknown_names(parser: ExpressionParser, node: ast.expr) -> None:
 
 
 def as_annotations(value: Value) -> dict[str, Any]:
-    """A dict of plain data."""
+    """A dict of plain data, in which a buffer or an expression is its text."""
     if value is not None and not isinstance(value, dict):
         raise ParseError(f"annotations must be a dict, but this is {describe(value)}")
     return {key: _as_plain_data(item) for key, item in (value or {}).items()}
@@ -118,6 +143,10 @@ def _as_plain_data(value: Value) -> Any:
             return [_as_plain_data(item) for item in value]
         case dict():
             return as_annotations(value)
-        case Expr() | Buffer():
-            raise ParseError(f"an annotation must be a constant, but this holds {describe(value)}")
-    return value
+        case Buffer() | Window() | Alias():
+            return value.name
+        case Expr() if tree_size(value) <= MAX_FORMULA_NODES:
+            return str(value)
+        case None | int() | float() | str():
+            return value
+    raise ParseError(f"an annotation must be a constant, but this holds {describe(value)}")

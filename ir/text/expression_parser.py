@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import ast
-import difflib
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopwright.ir import operators
 from loopwright.ir.dtypes import BITS, is_float, is_integer
-from loopwright.ir.errors import ParseError
+from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import ONE, ZERO, Buffer, Const, Expr, Var
-from loopwright.ir.limits import MAX_WRITTEN_CHAIN, MAX_WRITTEN_DEPTH
+from loopwright.ir.limits import MAX_LIST_LENGTH, MAX_MACRO_NODES, MAX_WRITTEN_CHAIN, MAX_WRITTEN_DEPTH
 from loopwright.ir.operators import binary, call, check_dtype
 from loopwright.ir.stmt import Region
-from loopwright.ir.text import intrinsics
-from loopwright.ir.text.intrinsics import INTRINSICS, apply_operator, describe, operand
+from loopwright.ir.text import intrinsics, views
+from loopwright.ir.text.constants import check_flat, compare_constants, format_constant, join_constants, slice_constant
+from loopwright.ir.text.intrinsics import Helper, apply_operator, describe, operand, suggest
+from loopwright.ir.text.libraries import PYTHON_FUNCTIONS, call_python
+from loopwright.ir.text.macros import Macro
 from loopwright.ir.text.source import Source, dotted_name
 from loopwright.ir.text.spans import as_bound, extent_between
 from loopwright.ir.text.unsupported import explain_unsupported
+from loopwright.ir.text.views import Array, Pointer, Span
+from loopwright.ir.visit import free_variables
 
-#: An expression, a buffer, a number, a string, None, or a tuple or dict of those.
+#: An expression, an array, a pointer, a number, a string, a helper, a macro, None, or a tuple or dict of those.
 Value = Any
 #: Gives the value of a dotted name from around the function, or raises KeyError.
 Surroundings = Callable[[str], Value]
@@ -34,16 +38,12 @@ _OPERATORS: dict[type, str] = {
 }
 _UNARY_OPERATORS: dict[type, str] = {ast.USub: "neg", ast.Not: "not", ast.Invert: "~"}
 _MODULE_CONSTANTS = {
-    f"{module}.{name}": getattr(math, name) for module in ("math", "np", "numpy") for name in ("pi", "e", "inf", "nan")
+    **{f"{module}.{x}": getattr(math, x) for module in ("math", "np", "numpy") for x in ("pi", "e", "inf", "nan")},
+    **{f"{module}.{dtype}": dtype for module in ("np", "numpy") for dtype in BITS},
 }
+_BUILTINS = ("min", "max", "abs", "float", "int", "bool", "len")
 #: What TVM's manual has renamed since release 0.27.
 _NEWER_NAMES = {"Tensor": "Buffer", "sblock_alloc_tensor": "sblock_alloc_buffer"}
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
-    nearest = difflib.get_close_matches(name[:80], list(known), n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
 
 
 class ExpressionParser:
@@ -56,7 +56,7 @@ class ExpressionParser:
         self.defined: set[Var] | None = None
         self._surroundings = surroundings
         self._prefixes = (f"{dialect}.", "T.")
-        self._depth = 0
+        self._depth = self._expanded = 0
 
     def dialect_name(self, node: ast.expr | None) -> str | None:
         """The name within the dialect, such as axis.remap for `T.axis.remap`."""
@@ -118,16 +118,29 @@ class ExpressionParser:
         for node in nodes:
             if isinstance(node, ast.List | ast.Tuple):
                 regions += self.regions(node.elts)
-            elif isinstance(node, ast.Subscript):
-                buffer, items = self.evaluate(node.value, as_buffer), _subscripts(node)
-                if len(items) != len(buffer.shape):
-                    cause = f"{buffer.name} has rank {len(buffer.shape)}, but is given {len(items)} indices"
-                    raise self.source.error(cause, node)
-                regions.append(Region(buffer, tuple(map(self._span, items, buffer.shape))))
             else:
-                buffer = self.evaluate(node, as_buffer)
-                regions.append(Region(buffer, tuple((ZERO, extent) for extent in buffer.shape)))
+                regions.append(views.region(*self.spans(node)))
         return regions
+
+    def spans(self, node: ast.expr) -> tuple[Array, tuple[Span, ...]]:
+        """The array of a region such as `A[i, 0:4]` or `A`, and a start and an extent along each of its axes."""
+        if not isinstance(node, ast.Subscript):
+            array = self.evaluate(node, as_array)
+            return array, tuple((ZERO, extent) for extent in array.shape)
+        array, items = self.evaluate(node.value, as_array), _subscripts(node)
+        has_slice = any(isinstance(item, ast.Slice) for item in items)
+        points = () if has_slice else self._indices(node)
+        try:
+            views.check_rank(array, len(items if has_slice else points))
+        except ParseError as error:
+            raise self.source.locate(error, node) from None
+        return array, tuple(map(self._span, items, array.shape)) if has_slice else tuple((x, ONE) for x in points)
+
+    def _indices(self, node: ast.Subscript) -> tuple[Expr, ...]:
+        if isinstance(node.slice, ast.Tuple):
+            return self.elements(node.slice.elts, as_index)
+        indices: tuple[Expr, ...] = self.evaluate(node.slice, _as_indices)
+        return indices
 
     def _span(self, node: ast.expr, size: Expr) -> tuple[Expr, Expr]:
         if not isinstance(node, ast.Slice):
@@ -151,6 +164,13 @@ class ExpressionParser:
                 raise ParseError(f"the size {item.name} is in no parameter's shape, so no argument gives its value")
         return value
 
+    def has_value(self, name: str) -> bool:
+        try:
+            self.look_up(name)
+        except ParseError:
+            return False
+        return True
+
     def _constant(self, node: ast.Constant) -> Value:
         if isinstance(node.value, int):
             return intrinsics.check_number(node.value)
@@ -162,16 +182,20 @@ class ExpressionParser:
         return self.look_up(node.id)
 
     def _attribute(self, node: ast.Attribute) -> Value:
-        if (name := self.dialect_name(node)) in BITS:
-            return name
+        if (name := self.dialect_name(node)) in intrinsics.TYPE_NAMES:
+            return intrinsics.TYPE_NAMES[name]
         name = dotted_name(node)
         if name is not None and name.partition(".")[0] not in self.scope:
             return self.look_up(name)
         owner = self.evaluate(node.value)
-        if node.attr == "dtype" and isinstance(owner, Buffer | Expr):
+        if node.attr == "dtype" and isinstance(owner, Array | Expr):
             return owner.dtype
-        if node.attr == "shape" and isinstance(owner, Buffer):
+        if node.attr == "shape" and isinstance(owner, Array):
             return owner.shape
+        if node.attr == "data" and isinstance(owner, Array):
+            return Pointer(views.owner_of(owner))
+        if node.attr in ("strides", "elem_offset", "ndim") and isinstance(owner, Buffer):
+            return {"strides": owner.strides or (), "elem_offset": 0, "ndim": len(owner.shape)}[node.attr]
         raise ParseError(f"{describe(owner)} has no attribute {node.attr}")
 
     def _sequence(self, node: ast.Tuple | ast.List) -> Value:
@@ -185,12 +209,18 @@ class ExpressionParser:
 
     def _subscript(self, node: ast.Subscript) -> Value:
         owner = self.evaluate(node.value)
+        if isinstance(owner, tuple | str) and isinstance(part := node.slice, ast.Slice):
+            return slice_constant(owner, [x and self.evaluate(x) for x in (part.lower, part.upper, part.step)])
+        if isinstance(owner, dict):
+            if (key := self.evaluate(node.slice, as_text)) not in owner:
+                raise ParseError(f"this dict has no key {key!r}")
+            return owner[key]
         if isinstance(owner, tuple):
             position = self.evaluate(node.slice)
             if not isinstance(position, int) or not -len(owner) <= position < len(owner):
                 raise ParseError(f"a list of {len(owner)} constants needs a constant position within it")
             return owner[position]
-        return operators.load(as_buffer(owner), self.elements(_subscripts(node), as_index))
+        return views.element(as_array(owner), self._indices(node))
 
     def _binary(self, node: ast.BinOp) -> Value:
         chain = [node]
@@ -198,14 +228,17 @@ class ExpressionParser:
             chain.append(left)
         if len(chain) > MAX_WRITTEN_CHAIN:
             raise ParseError(f"at most {MAX_WRITTEN_CHAIN} operators may stand in a row; name a part of this chain")
-        value = self.evaluate(left, operand)
+        value = self.evaluate(left, _operand_or_sequence)
         for link in reversed(chain):
             try:
                 if type(link.op) not in _OPERATORS:
                     raise ParseError(
                         "the operator @ is not supported; write the product as loops that add A[i, k] * B[k, j]"
                     )
-                value = apply_operator(_OPERATORS[type(link.op)], value, self.evaluate(link.right, operand))
+                if isinstance(value, str | tuple) and isinstance(link.op, ast.Add):
+                    value = join_constants(value, self.evaluate(link.right))
+                    continue
+                value = apply_operator(_OPERATORS[type(link.op)], operand(value), self.evaluate(link.right, operand))
             except ParseError as error:
                 raise self.source.locate(error, link) from None
         return value
@@ -214,18 +247,28 @@ class ExpressionParser:
         value, op = self.evaluate(node.operand, operand), _UNARY_OPERATORS.get(type(node.op))
         if op is None:
             return value
-        if op == "neg" and not isinstance(value, Expr):
-            return -value
+        if op in ("neg", "not") and not isinstance(value, Expr):
+            return -value if op == "neg" else not value
         return call(op, value)
 
     def _logical(self, node: ast.BoolOp) -> Value:
         op = "and" if isinstance(node.op, ast.And) else "or"
-        return functools.reduce(functools.partial(binary, op), self.elements(node.values, as_condition))
+        tests: list[Expr] = []
+        for part in node.values:
+            value = self.evaluate(part, lambda x: x if isinstance(x, bool) and not tests else as_condition(x))
+            if not isinstance(value, bool):
+                tests.append(value)
+            elif value == (op == "or") or part is node.values[-1]:
+                return value
+        return functools.reduce(functools.partial(binary, op), tests)
 
     def _comparison(self, node: ast.Compare) -> Value:
+        values = self.elements([node.left, *node.comparators])
+        if len(values) == 2 and (truth := compare_constants(node.ops[0], *values)) is not None:
+            return truth
         if any(type(op) not in _OPERATORS for op in node.ops):
             raise ParseError("`is` and `in` are not supported; compare with == or !=, and join the tests with `or`")
-        values = self.elements([node.left, *node.comparators], operand)
+        values = tuple(map(operand, values))
         tests = map(apply_operator, (_OPERATORS[type(op)] for op in node.ops), values, values[1:])
         return functools.reduce(functools.partial(binary, "and"), tests)
 
@@ -236,34 +279,110 @@ class ExpressionParser:
         test = operators.truth(test)
         return operators.select(test, self.evaluate(node.body, operand), self.evaluate(node.orelse, operand), lazy=True)
 
+    def _text(self, node: ast.JoinedStr) -> Value:
+        text = ""
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                spec = "" if part.format_spec is None else self.evaluate(part.format_spec)
+                text = join_constants(text, format_constant(self.evaluate(part.value), part.conversion, spec))
+            else:
+                text = join_constants(text, self.evaluate(part))
+        return text
+
+    def _given(self, node: ast.Call) -> tuple[tuple[Value, ...], dict[str, Value]]:
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise ParseError("** is not supported in a call; write out each argument")
+        return self.elements(node.args), {str(keyword.arg): self.evaluate(keyword.value) for keyword in node.keywords}
+
     def _call(self, node: ast.Call) -> Value:
+        if (name := self.callee(node)) == "Let":
+            return self._let(node)
+        if name is not None:
+            intrinsics.check_intrinsic(name)
+            return intrinsics.call_intrinsic(name, *self._given(node))
         if isinstance(node.func, ast.Attribute) and node.func.attr == "astype":
             dtype = self.evaluate(self.arguments(node, ("dtype",))["dtype"], check_dtype)
             return intrinsics.explicit_cast(dtype, self.evaluate(node.func.value))
-        name = self.callee(node)
-        if name is None:
-            return self._builtin(node)
-        if name not in INTRINSICS:
-            raise ParseError(f"T.{name} is not a supported function{suggest(name, INTRINSICS)}")
-        parameters, function = INTRINSICS[name]
-        # Early releases printed the result's type as a keyword.
-        bound = self.arguments(node, parameters, ("dtype",) if node.keywords else ())
-        return function(*self.elements([bound[parameter] for parameter in parameters]))
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "access_ptr":
+            self.evaluate(node.func.value, as_array)
+            return Pointer()
+        name = dotted_name(node.func) or "this"
+        if name in _BUILTINS and not node.keywords:
+            return self._builtin(name, node)
+        callee = self.look_up(name) if self.has_value(name) else None
+        if isinstance(callee, Macro):
+            return self._macro_value(callee, node)
+        args, options = (
+            self._given(node) if callee is not None or name in PYTHON_FUNCTIONS or name == "pow" else ((), {})
+        )
+        if isinstance(callee, Helper):
+            return self._checked(callee.call(args, options))
+        if isinstance(callee, str) and callee in BITS:
+            return intrinsics.call_intrinsic(callee, args, options)
+        if name == "pow" and len(args) == 2 and not options:
+            return apply_operator("**", *map(operand, args))
+        if name in PYTHON_FUNCTIONS and not options:
+            return call_python(name, [operand(each) for each in args])
+        raise ParseError(
+            f"{name} cannot be called in a program like this; its functions are written T.name(...), and a Python "
+            "function can be called only from under the decorator @T.prim_func"
+        )
 
-    def _builtin(self, node: ast.Call) -> Value:
-        name = dotted_name(node.func)
-        if name not in ("min", "max", "abs", "float", "int", "len") or node.keywords:
-            raise ParseError(f"{name or 'this'} cannot be called in a program; its functions are written T.name(...)")
+    def _checked(self, value: Value) -> Value:
+        """What a helper gave, if all its variables are the program's."""
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, tuple):
+                self._checked(item)
+            elif (
+                isinstance(item, Expr) and self.defined is not None and (unknown := free_variables(item) - self.defined)
+            ):
+                raise ParseError(f"this gives a value that uses {unknown.pop().name}, which is not defined here")
+        return value
+
+    def _within(self, node: ast.expr, **changes: Any) -> Value:
+        """The value of `node`, with some of the parser's attributes changed meanwhile."""
+        outer = {key: getattr(self, key) for key in changes}
+        vars(self).update(changes)
+        try:
+            return self.evaluate(node)
+        finally:
+            vars(self).update(outer)
+
+    def _let(self, node: ast.Call) -> Value:
+        bound = self.arguments(node, ("expr", "where"))
+        match bound["where"]:
+            case ast.Dict(keys=[ast.Name(id=name)], values=[value]) if isinstance(var := self.scope.get(name), Var):
+                named = intrinsics.explicit_cast(var.dtype, self.evaluate(value))
+                return self._within(bound["expr"], scope={**self.scope, name: named})
+        raise ParseError("T.Let needs where={x: value}, for one name that is declared as in x = T.int32()")
+
+    def macro_arguments(self, macro: Macro, node: ast.Call) -> dict[str, ast.expr]:
+        """The arguments of a call that is about to be expanded, by parameter name."""
+        self._expanded += macro.size
+        if self._expanded > MAX_MACRO_NODES:
+            raise LimitError(f"the macros in one function may expand to at most {MAX_MACRO_NODES} pieces of syntax")
+        optional = list(macro.defaults)[::-1]
+        return self.arguments(node, [name for name in macro.parameters if name not in optional], optional)
+
+    def _macro_value(self, macro: Macro, node: ast.Call) -> Value:
+        if macro.result is None or macro.surroundings is None:
+            raise ParseError(f"{macro!r} has a value only if it is one `return`, hygienic, and outside the function")
+        given = {name: self.evaluate(value, check_flat) for name, value in self.macro_arguments(macro, node).items()}
+        there: dict[str, Any] = {"source": macro.source, "_surroundings": macro.surroundings}
+        defaults = {name: self._within(x, scope={}, **there) for name, x in macro.defaults.items() if name not in given}
+        return self._within(macro.result, scope={**defaults, **given}, **there)
+
+    def _builtin(self, name: str, node: ast.Call) -> Value:
         if name in ("min", "max") and len(node.args) > 1:
-            return functools.reduce(
-                functools.partial(apply_operator, name), [self.evaluate(a, operand) for a in node.args]
-            )
+            return functools.reduce(functools.partial(apply_operator, name), self.elements(node.args, operand))
         value = self.evaluate(self.arguments(node, ("x",))["x"])
         if name == "len":
-            return value.shape[0] if isinstance(value, Buffer) and value.shape else len(as_tuple(value))
+            return value.shape[0] if isinstance(value, Array) and value.shape else len(as_tuple(value))
         if name in ("float", "int") and isinstance(value, Expr):
             is_kept = is_float(value.dtype) if name == "float" else is_integer(value.dtype)
             return value if is_kept else operators.cast(f"{name}64", value)
+        if name == "bool":
+            return operators.cast("bool", value) if isinstance(value, Expr) else bool(operand(value))
         if name == "abs":
             return call("abs", value) if isinstance(operand(value), Expr) else abs(value)
         if name in ("float", "int") and isinstance(value, int | float | str):
@@ -287,6 +406,7 @@ _EVALUATORS: dict[type, Callable[[ExpressionParser, Any], Value]] = {
     ast.BoolOp: ExpressionParser._logical,
     ast.Compare: ExpressionParser._comparison,
     ast.IfExp: ExpressionParser._choice,
+    ast.JoinedStr: ExpressionParser._text,
     ast.Call: ExpressionParser._call,
 }
 
@@ -303,8 +423,16 @@ def as_condition(value: Value) -> Expr:
     return operators.condition(operand(value))
 
 
-def as_buffer(value: Value) -> Buffer:
-    if not isinstance(value, Buffer):
+def _as_indices(value: Value) -> tuple[Expr, ...]:
+    return tuple(map(as_index, value if isinstance(value, tuple) else (value,)))
+
+
+def _operand_or_sequence(value: Value) -> Value:
+    return value if isinstance(value, str | tuple) else operand(value)
+
+
+def as_array(value: Value) -> Array:
+    if not isinstance(value, Array):
         raise ParseError(f"expected a buffer, but this is {describe(value)}")
     return value
 
@@ -324,5 +452,7 @@ def as_tuple(value: Value) -> tuple[Value, ...]:
 def is_nameable(value: Value) -> bool:
     """Whether a name may stand for `value` as a constant. Lists are flat and short, so that none can explode."""
     if isinstance(value, tuple):
-        return len(value) <= 1024 and all(isinstance(item, int | float | str | Var | Const) for item in value)
+        return len(value) <= MAX_LIST_LENGTH and all(
+            isinstance(item, int | float | str | Var | Const) for item in value
+        )
     return isinstance(value, int | float | str)

@@ -14,7 +14,7 @@ from loopwright.ir.stmt import Annotations, ForKind
 from loopwright.ir.text.declarations import as_annotations
 from loopwright.ir.text.expression_parser import ExpressionParser, Value, as_index, as_text
 from loopwright.ir.text.source import dotted_name
-from loopwright.ir.text.spans import as_bound, extent_between
+from loopwright.ir.text.spans import as_bound, extent_between, stop_after
 
 _LOOP_KINDS = {kind.value: kind for kind in ForKind}
 _OTHER_ITERABLE = (
@@ -74,14 +74,23 @@ def read_loop_headers(parser: ExpressionParser, call: ast.expr) -> list[LoopHead
         raise parser.source.error(_OTHER_ITERABLE, call)
     if kind != "grid":
         return [_read_range(parser, call, _LOOP_KINDS[kind], is_reversed)]
-    if call.keywords or is_reversed:
+    if any(keyword.arg != "dtype" for keyword in call.keywords) or is_reversed:
         raise ParseError("T.grid takes only extents, and counts upward; write one loop for each range")
-    return [LoopHeader(extent.dtype, extent) for extent in map(as_bound, parser.elements(call.args, as_index))]
+    dtype = parser.evaluate(call.keywords[0].value) if call.keywords else None
+    return list(parser.elements(call.args, lambda extent: _grid_header(extent, dtype)))
+
+
+def _grid_header(extent: Value, dtype: Value) -> LoopHeader:
+    """In a grid, a pair is a start and an extent."""
+    start, extent = extent if isinstance(extent, tuple) and len(extent) == 2 else (0, extent)
+    start, extent = as_bound(as_index(start)), as_bound(as_index(extent))
+    start, extent, dtype = as_domain((start, stop_after(start, extent)), dtype)
+    return LoopHeader(dtype, extent, start)
 
 
 def _read_range(parser: ExpressionParser, call: ast.Call, kind: ForKind, is_reversed: bool) -> LoopHeader:
     is_bound = kind is ForKind.THREAD_BINDING
-    options = ("stop", *(("thread",) if is_bound else ()), "step", "annotations", "dtype")
+    options = ("stop", *(("thread",) if is_bound else ()), "step", "annotations", "dtype", "unroll")
     values = {key: parser.evaluate(node) for key, node in parser.arguments(call, ("start",), options).items()}
     if is_bound and "thread" not in values:
         if not isinstance(values.get("stop"), str):

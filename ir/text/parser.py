@@ -8,13 +8,14 @@ from typing import Any
 
 import attrs
 
-from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import TRUE, Buffer, Var
 from loopwright.ir.literals import untyped_floats
 from loopwright.ir.stmt import Block, IRModule, PrimFunc
 from loopwright.ir.text.declarations import as_annotations, find_size_type, read_buffer
 from loopwright.ir.text.expression_parser import ExpressionParser, Surroundings, Value, is_nameable
+from loopwright.ir.text.intrinsics import TYPE_NAMES
+from loopwright.ir.text.macros import find_macro
 from loopwright.ir.text.pasted import fenced_code
 from loopwright.ir.text.source import TOO_DEEP, Source, decode, dotted_name
 from loopwright.ir.text.statement_parser import read_body
@@ -75,6 +76,8 @@ def _find_programs(
     for node in nodes:
         if isinstance(node, ast.FunctionDef) and _is_program(source, node):
             yield node, read_function(source, node, constants.__getitem__)
+        elif macro := find_macro(source, node, constants.__getitem__):
+            constants[macro.node.name] = macro
         elif isinstance(node, ast.ClassDef) and _find_dialect(node, "ir_module"):
             functions: dict[str, PrimFunc] = {}
             for inner, func in _find_programs(source, node.body, dict(constants)):
@@ -173,8 +176,8 @@ class _Signature:
             if argument.arg in self._params:
                 raise parser.source.error(f"there are two parameters named {argument.arg}", argument)
             self._params[argument.arg] = None
-            if (dtype := parser.dialect_name(argument.annotation)) in BITS:
-                parser.scope[argument.arg] = self._params[argument.arg] = Var(argument.arg, str(dtype))
+            if dtype := TYPE_NAMES.get(parser.dialect_name(argument.annotation) or ""):
+                parser.scope[argument.arg] = self._params[argument.arg] = Var(argument.arg, dtype)
         body = [statement for statement in node.body if not self._declare_sizes(statement)]
         for argument in listed:
             self._declare_buffer(argument)
@@ -201,7 +204,7 @@ class _Signature:
 
     def _declare_buffer(self, argument: ast.arg) -> None:
         parser, annotation, name = self._parser, argument.annotation, argument.arg
-        if self._params[name] is not None or parser.dialect_name(annotation) == "handle":
+        if self._params[name] is not None or "handle" in (parser.dialect_name(annotation), parser.callee(annotation)):
             return
         if isinstance(annotation, ast.Subscript) and isinstance(annotation.slice, ast.Tuple):
             annotation = ast.copy_location(ast.Call(annotation.value, annotation.slice.elts, []), annotation)
@@ -220,7 +223,7 @@ class _Signature:
             case ast.Expr(value=ast.Call() as call) if parser.callee(call) == "func_attr":
                 self.attributes.update(parser.evaluate(parser.arguments(call, ("attrs",))["attrs"], as_annotations))
             case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(args=[ast.Name(id=handle), *_]) as call) if (
-                parser.callee(call) == "match_buffer"
+                parser.callee(call) == "match_buffer" and not isinstance(parser.scope.get(handle), Buffer)
             ):
                 if handle not in self._params or self._params[handle] is not None:
                     raise parser.source.error(f"{handle} is not a T.handle parameter that is still unmatched", call)

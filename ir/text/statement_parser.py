@@ -13,8 +13,9 @@ from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Var
 from loopwright.ir.operators import binary, cast
 from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, IterKind, Let, Stmt, Store, While, sequence
-from loopwright.ir.text.assignment_parser import NO_TARGET, AssignmentParser, OpenBlock, is_declaration
+from loopwright.ir.text.assignment_parser import NO_TARGET, OpenBlock, is_declaration
 from loopwright.ir.text.declarations import as_annotations
+from loopwright.ir.text.dialect_parser import DialectParser
 from loopwright.ir.text.expression_parser import (
     ExpressionParser,
     as_condition,
@@ -22,12 +23,13 @@ from loopwright.ir.text.expression_parser import (
     as_text,
     as_tuple,
 )
-from loopwright.ir.text.intrinsics import operand
+from loopwright.ir.text.intrinsics import find_lack, operand
 from loopwright.ir.text.jumps import Jump, remove_jumps
 from loopwright.ir.text.local_arrays import PYTHON_TYPES
 from loopwright.ir.text.loop_headers import LoopHeader, as_domain, read_loop_headers
 from loopwright.ir.text.scalar_flow import find_scalars, has_break
 from loopwright.ir.text.scalars import Scalars
+from loopwright.ir.text.shorthands import expand_shorthands
 from loopwright.ir.text.source import dotted_name
 from loopwright.ir.text.spans import stop_after
 from loopwright.ir.text.unsupported import explain_unsupported
@@ -46,13 +48,13 @@ def read_body(
     expressions: ExpressionParser, names: dict[str, str], function: ast.FunctionDef, nodes: Sequence[ast.stmt]
 ) -> Block:
     """The root block of the `nodes` that the signature has left. `names` are as for `AssignmentParser`."""
+    annotated = _annotated_constants(function.body[: function.body.index(nodes[0])] if nodes else ())
+    nodes = expand_shorthands(expressions, nodes)
     given = dict(expressions.scope)
     is_number = {name: isinstance(value, Expr | int | float) for name, value in given.items()}
     flow = find_scalars(nodes, is_number, functools.partial(is_declaration, expressions))
     dtypes = (value.dtype for value in given.values() if isinstance(value, Buffer | Var))
-    scalars = Scalars(
-        flow, dtypes, _annotated_constants(function.body[: function.body.index(nodes[0])] if nodes else ())
-    )
+    scalars = Scalars(flow, dtypes, annotated)
     while True:
         parser = StatementParser(expressions, names, scalars)
         root = parser.root(nodes)
@@ -71,7 +73,7 @@ def _annotated_constants(nodes: Sequence[ast.stmt]) -> dict[str, str]:
     return {name: PYTHON_TYPES[kind] for name, kind in pairs if name and kind in PYTHON_TYPES}
 
 
-class StatementParser(AssignmentParser):
+class StatementParser(DialectParser):
     def __init__(self, expressions: ExpressionParser, names: dict[str, str], scalars: Scalars) -> None:
         super().__init__(expressions, names, scalars)
         #: With scalars, an error may come from a type that a later statement widens, so reading goes on.
@@ -119,6 +121,8 @@ class StatementParser(AssignmentParser):
         return join_steps(parts)
 
     def _statement(self, node: ast.stmt) -> Sequence[Step]:
+        if (steps := self._dialect_statement(node)) is not None:
+            return steps
         match node:
             case ast.Assign(targets=[ast.Subscript() as target]):
                 return [self._store(target, node.value)]
@@ -144,10 +148,6 @@ class StatementParser(AssignmentParser):
                 return self._assign_several(node.targets, node.value)
             case ast.Pass() | ast.Expr(value=ast.Constant()):
                 return []
-            case ast.Expr(value=ast.Call(args=[ast.Constant()]) as call) if (
-                self._expressions.callee(call) == "evaluate"
-            ):
-                return []
         raise ParseError(self._why_unsupported(node))
 
     def _why_unsupported(self, node: ast.stmt) -> str:
@@ -155,7 +155,7 @@ class StatementParser(AssignmentParser):
         if name in _BLOCK_CLAUSES or (name or "").startswith("axis."):
             return f"T.{name} must stand directly in a `with T.sblock(...)`"
         if name is not None:
-            return f"T.{name} is not supported as a statement here"
+            return find_lack(name) or f"T.{name} is not supported as a statement here"
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Subscript):
             return "an element has the type of its buffer; remove the annotation"
         return NO_TARGET if isinstance(node, ast.AugAssign | ast.AnnAssign) else explain_unsupported(node)
@@ -265,10 +265,10 @@ class StatementParser(AssignmentParser):
         if name not in ("block", "sblock") or len(node.items) > 1 or node.items[0].optional_vars:
             raise ParseError('the only `with` statements are `with T.sblock("name"):` and `with T.init():`')
         assert isinstance(call, ast.Call)
-        bound = self._expressions.arguments(call, (), ("name",))
+        bound = self._expressions.arguments(call, (), ("name", "no_realize"))
         with self._nested():
             self._descend()
-            return self.block(self._evaluate(bound["name"], as_text) if bound else "", node.body)
+            return self.block(self._evaluate(bound["name"], as_text) if "name" in bound else "", node.body)
 
     def _block_clause(self, node: ast.stmt) -> bool:
         """Take `node` into the open block's header, if it belongs there."""

@@ -94,6 +94,7 @@ def test_tensor_expressions_have_the_names_of_numpy(dtype):
         *(lambda m, a, b, name=name: getattr(m, name)(a, b) for name in ("arctan2", "logaddexp", "power")),
         lambda m, a, b: 500.0**-a,
         lambda m, a, b: 2**a,
+        lambda m, a, b: np.float64(3) ** np.fmax(np.arctan(a), b) - (np.float32(1) < a),
         lambda m, a, b: m.ldexp(a, -3),
     ]
     X, Y = (te.placeholder(x.shape, dtype, name) for name in "XY")

@@ -102,7 +102,7 @@ def test_generated_names():
         (lambda A, k, i: np.eye(4)[0, i], "NumPy array .* te.placeholder"),
         (lambda A, k, i: np.arange(4) * A[i], "NumPy array; make it a te.placeholder"),
         (lambda A, k, i: [1, 2, 3, 4][i], "list .* te.placeholder"),
-        (lambda A, k, i: np.exp(A[i]), "te.exp"),
+        (lambda A, k, i: np.spacing(A[i]), "cannot use np.spacing"),
         (lambda A, k, i: math.exp(A[i]), "te.exp"),
         (lambda A, k, i: sum(A[j] for j in range(i)), "te.reduce_axis"),
         (lambda A, k, i: te.compute((), lambda: 0, attrs={"a": A}), "only numbers, strings"),

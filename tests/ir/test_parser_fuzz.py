@@ -38,6 +38,32 @@ class Module:
                     else:
                         A[vi, -y // 9] = T.pow(x, 2) if y != 1 else -1.5
 """,
+    """
+kind = "relu"
+@T.inline
+def twice(x, extra=1):
+    return x * 2 + extra
+@T.macro
+def put(X, at, value):
+    X[at] = twice(value)
+@T.prim_func
+def main(A: T.Buffer((4, 6), "float32"), N: T.Buffer((4,), "int32")):
+    tx = T.launch_thread("threadIdx.x", 4)
+    for j, k in T.grid((1, 2), *A.shape[:1]):
+        with T.sblock(f"{kind}_{2:02d}" + "s"):
+            m = T.int32()
+            T.reads(A[tx, 0:m])
+            W = T.match_buffer(A[tx, 1:5], (m,), "float32", offset_factor=1)
+            F = T.decl_buffer((3, 7), data=A.data, elem_offset=N[0], strides=(7, 1))
+            T.sblock_attr({"a": [A, j + 1]})
+            T.assume(W[k] == T.undef())
+            T.evaluate(A.access_ptr("r"))
+            r, c = T.meta_var((j, k))
+            if kind in ("relu", "id") and kind is not None:
+                put(W, k, T.call_pure_extern("float32", "cbrtf", F[r, c]) + math.sin(j) * np.clip(k, 0, 2) ** 3)
+            with T.attr(0, "pragma_x", 1):
+                N[tx] = T.q_multiply_shift(T.reinterpret("int32", W[0]), 7, 31, T.clz(N[k])) + T.Let(m, where={m: 1})
+""",
 ]
 TOKEN = re.compile(r'"[^"\n]*"|T\.[\w.]+|\d+\.\d+|\w+|[<>=!/*+]+|\s+|.')
 WORDS = [

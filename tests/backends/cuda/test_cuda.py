@@ -373,6 +373,8 @@ def test_ptxas_assembles_every_operator_and_cast(dtype, tmp_path):
     operators += {"f": ["/"], "b": []}.get(dtype[0], ["<<", ">>"])
     values = [f"A[i] {op} A[i // n]" for op in operators] + ["T.max(A[i], A[0])", "T.min(A[i], A[0])"]
     values += [f"T.Cast('{other}', A[i])" for other in BITS]
+    values += ["T.popcount(A[i])", "T.clz(A[i])", "T.ctz(A[i])", "A[i] ** A[0]"] * ("int" in dtype)
+    values += [f"T.reinterpret('{other}', A[i])" for other in BITS if BITS[other] == BITS[dtype]]
     body = "".join(f"\n    Y[i, {at}] = T.Cast('{dtype}', {value})" for at, value in enumerate(values))
     parameters = [f"A: (n,), '{dtype}'", f"Y: (n, {len(values)}), '{dtype}'"]
     assemble(lw.build(program(parameters, f"for i in {bound('n', 'blockIdx.x')}:{body}", "n"), "cuda"), tmp_path)
