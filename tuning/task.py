@@ -18,7 +18,7 @@ from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.arith.size_equations import find_value
 from loopwright.ir.errors import ArgumentError, KernelError
 from loopwright.ir.expr import Var
-from loopwright.ir.interpreter.arguments import bind_arguments
+from loopwright.ir.interpreter.arguments import bind_shapes
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.visit import free_variables
 from loopwright.tuning.errors import TuningError, TuningWarning
@@ -110,7 +110,7 @@ def make_task(
         raise ArgumentError(f'threads and a cold cache are timing settings for a CPU, but the target is "{target}"')
     symbolic = _shape_variables(program)
     if arguments is not None:
-        bound = bind_arguments(program, list(arguments), set())
+        bound = bind_shapes(program, arguments)
         sizes = {var.name: int(bound[var]) for var in symbolic}
     elif sizes:
         next(candidate_sizes(program, sizes))

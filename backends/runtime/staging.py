@@ -45,6 +45,10 @@ class Staged:
         #: The outputs that were left off.
         self.allocated: dict[Buffer, Array] = {buffer: self._ready[buffer] for buffer in absent}
 
+    def strides_of(self, buffer: Buffer) -> tuple[int, ...]:
+        """The strides, in bytes, of the array that the body gets."""
+        return tuple(self._ready[buffer].strides)
+
     def slots(self) -> list[int]:
         """The body's slots, as `abi` lays them out."""
         words = [encode_slot(param, self._ready[param]) for param in self._signature.params]

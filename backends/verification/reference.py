@@ -30,8 +30,7 @@ from loopwright.ir.dtypes import is_float
 from loopwright.ir.errors import ArgumentError, KernelError
 from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.interpreter import interpret
-from loopwright.ir.interpreter.arguments import bind_arguments
-from loopwright.ir.lazy import cached_property
+from loopwright.ir.interpreter.arguments import bind_shapes
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.strides import compact_strides
 from loopwright.ir.visit import size_variables
@@ -152,16 +151,9 @@ class Reference:
             description = ", ".join([values.value, *(f"{var.name}={size}" for var, size in sizes.items())])
             yield from zip(itertools.repeat(description), candidate_arguments(self.func, sizes, values, seed))
 
-    @cached_property
-    def _compact(self) -> PrimFunc:
-        params = (
-            attrs.evolve(param, strides=None) if isinstance(param, Buffer) else param for param in self.func.params
-        )
-        return attrs.evolve(self.func, params=tuple(params))
-
     def _sample(self, description: str, arguments: list[Any]) -> Sample:
         params = self.func.params
-        sizes = bind_arguments(self._compact, arguments, set())
+        sizes = bind_shapes(self.func, arguments)
         for param, argument in zip(params, arguments, strict=True):
             if isinstance(param, Buffer):
                 for stride, step in zip(param.strides or (), compact_strides(argument.shape), strict=False):

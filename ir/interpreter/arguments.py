@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from loopwright.ir.arith.size_equations import find_line
@@ -46,6 +47,12 @@ def bind_arguments(func: PrimFunc, arguments: Sequence[Any], written: set[Buffer
             raise ArgumentError(f"{first.name} and {second.name} overlap in memory, and one of them is written")
     _solve_sizes(arrays, values)
     return values
+
+
+def bind_shapes(func: PrimFunc, arguments: Sequence[Any]) -> dict[Var, Any]:
+    """`bind_arguments` for a caller that copies the arrays, so that they may have any strides and be read-only."""
+    params = (attrs.evolve(param, strides=None) if isinstance(param, Buffer) else param for param in func.params)
+    return bind_arguments(attrs.evolve(func, params=tuple(params)), arguments, set())
 
 
 def _scalar(param: Var, argument: Any) -> Any:

@@ -18,15 +18,17 @@ from loopwright.backends.cuda.errors import DriverError
 from loopwright.backends.freezing.arrays import Specialization, signature_of
 from loopwright.backends.freezing.frozen_kernel import Halves
 from loopwright.backends.kernel import Kernel
+from loopwright.backends.runtime.signature import Signature
 from loopwright.backends.targets.cpu import Target
 from loopwright.backends.targets.parser import parse_target
+from loopwright.backends.verification.data_dependence import find_bounding_sources
 from loopwright.backends.verification.reference import Reference
 from loopwright.ir.errors import KernelError
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.text.parser import parse
-from loopwright.tuning.measure.checks import Check
+from loopwright.tuning.measure.checks import Check, Placement
 from loopwright.tuning.measure.nest_times import NestedKernel, NestTimes
-from loopwright.tuning.measure.sampling import take_samples
+from loopwright.tuning.measure.sampling import take_samples, time_call
 from loopwright.tuning.search.trials import Measurement
 from loopwright.tuning.timing_settings import TimingSettings
 
@@ -58,6 +60,8 @@ class Bench:
         self._timing = TimingSettings()
         self._checks: list[Check] = []
         self._nest_times = NestTimes()
+        #: Whether a call on what the last one left would do other work, or fail.
+        self._needs_reset = False
         self._checked: collections.OrderedDict[bytes, Kernel | Halves] = collections.OrderedDict()
         self._best_call = self._best_time = math.inf
 
@@ -83,16 +87,25 @@ class Bench:
         sizes: Mapping[str, int],
         arguments: Sequence[Any] | None,
         timing: TimingSettings | None = None,
-        offsets: Sequence[int] | None = None,
+        placements: Sequence[Placement] | None = None,
     ) -> None:
-        """Make the inputs, and the results that every candidate must give. `offsets` are those of the arguments."""
+        """Make the inputs, and the results that every candidate must give. `placements` are the arguments'."""
         func = parse(text)
         assert isinstance(func, PrimFunc)
         self._reference, self._timing = Reference(func, arguments, sizes=sizes), timing or TimingSettings()
-        self._checks = [Check(sample, offsets) for sample in self._reference.samples]
+        signature = Signature.of(func)
+        self._checks = [Check(sample, signature, placements) for sample in self._reference.samples]
+        bounding = signature.outputs & find_bounding_sources(func)
+        self._needs_reset = bool(bounding and bounding - signature.overwritten)
 
     def time(self, code: bytes, is_leader: bool) -> Measurement:
         """Check a kernel, unless that was done a moment ago, and time it. A leader is timed whole, in new memory."""
+        try:
+            return self._measure(code, is_leader)
+        except DriverError as error:  # The GPU's context may be lost, so this worker must be replaced.
+            raise RuntimeError(str(error)) from error
+
+    def _measure(self, code: bytes, is_leader: bool) -> Measurement:
         if is_leader:
             self._checks[0].move()
         kernel = self._checked.get(code) or pickle.loads(code)
@@ -103,14 +116,25 @@ class Bench:
         self._checked.move_to_end(code)
         if len(self._checked) > _KEPT_KERNELS:
             self._checked.popitem(last=False)
+        try:
+            return self._time(*bind(self._checks[0]), is_leader)
+        except KernelError as error:
+            if isinstance(error, DriverError):
+                raise
+            self._needs_reset = True  # It passed its check, so it failed on what an earlier call had left.
+            return self._time(*bind(self._checks[0]), is_leader)
+
+    def _time(self, kernel: Kernel, arguments: Sequence[Any], is_leader: bool) -> Measurement:
         self._checks[0].reset()
-        timed, arguments = bind(self._checks[0])
+        reset = self._checks[0].reset if self._needs_reset else None
+        take = functools.partial(take_samples, kernel, arguments, self._timing, reset=reset)
+        is_warm = self._timing.cache == "warm" and not self._needs_reset
         if is_leader or not self._timing.is_adaptive:
-            samples = take_samples(timed, arguments, self._timing, _LEADER_SECONDS)
-        elif isinstance(timed, NestedKernel) and self._timing.cache == "warm" and self._best_call > _SHORT_CALL:
-            return self._time_nests(timed, arguments)
+            samples = take(_LEADER_SECONDS)
+        elif isinstance(kernel, NestedKernel) and is_warm and self._best_call > _SHORT_CALL:
+            return self._time_nests(kernel, arguments)
         else:
-            samples = self._sample(functools.partial(take_samples, timed, arguments, self._timing), float)
+            samples = self._sample(take, float)
         self._best_time = min(self._best_time, *samples)
         return Measurement("ok", min(samples), samples=tuple(samples))
 
@@ -143,17 +167,18 @@ class Bench:
         for check in self._checks:
             check.reset()
             try:
-                quickest = min(quickest, _call(*bind(check)))
-            except DriverError as error:  # The GPU's context may be lost, so this worker must be replaced.
-                raise RuntimeError(str(error)) from error
+                quickest = min(quickest, time_call(*bind(check)))
+            except DriverError:
+                raise
             except KernelError as error:
                 return Measurement("wrong", message=f"the call failed: {error}")
             is_clear = is_clear and check.is_clearly_right()
             if not is_leader and quickest > _HOPELESS_RATIO * (self._best_call + _JITTER):
                 break
-        if not is_clear and (fault := self._reference.find_mismatch(lambda *all_: _call(*self._freeze(kernel, all_)))):
+        find_mismatch = self._reference.find_mismatch
+        if not is_clear and (fault := find_mismatch(lambda *all_: time_call(*self._freeze(kernel, all_)))):
             return Measurement("wrong", message=fault)
-        if not is_leader and quickest > _SLOW_RATIO * self._best_call + _JITTER:
+        if not is_leader and math.isfinite(self._best_time) and quickest > _SLOW_RATIO * self._best_call + _JITTER:
             return Measurement("slow", self._best_time * quickest / self._best_call)
         self._best_call = min(self._best_call, quickest)
         return None
@@ -161,9 +186,3 @@ class Bench:
 
 def _stripped(kernel: Kernel) -> Kernel:
     return kernel.without_program() if isinstance(kernel, CpuKernel) else kernel
-
-
-def _call(kernel: Kernel, arguments: Sequence[Any]) -> float:
-    start = time.perf_counter()
-    kernel(*arguments)
-    return time.perf_counter() - start

@@ -5,33 +5,60 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from loopwright.backends.abi import ALIGNMENT
+from loopwright.backends.runtime.signature import Signature
+from loopwright.backends.runtime.staging import Staged
 from loopwright.backends.verification.reference import Expected, Sample
+from loopwright.ir.expr import Buffer
+from loopwright.ir.strides import compact_strides, offset_range
 
 #: Elements that are compared at once, so that the comparison stays in the cache.
 _CHUNK = 2**16
 
 
-def find_offsets(arguments: Sequence[Any]) -> list[int]:
-    """How far each array starts from a cache line. Pickling loses that, and it decides which schedule is fastest."""
-    return [value.ctypes.data % ALIGNMENT if isinstance(value, np.ndarray) else 0 for value in arguments]
+@attrs.frozen
+class Placement:
+    """How far an array starts from a cache line, and its strides, in bytes.
+
+    Pickling loses both, and they decide which schedule is fastest.
+    """
+
+    offset: int = 0
+    strides: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, value: Any) -> Placement:
+        return cls(value.ctypes.data % ALIGNMENT, value.strides) if isinstance(value, np.ndarray) else cls()
+
+    def allocate(self, like: Any) -> Any:
+        """An array that is placed so, with the shape and the type of another."""
+        low, high = offset_range(like.shape, self.strides)
+        memory = np.empty(high - low + like.itemsize + ALIGNMENT, np.uint8)
+        start = (self.offset - self.offset % like.itemsize + low - memory.ctypes.data) % ALIGNMENT - low
+        return np.ndarray(like.shape, like.dtype, memory, start, self.strides)
 
 
 class Check:
-    """A sample, with bounds in its outputs' own types. Its arrays start at `offsets` from a cache line."""
+    """A sample, with bounds in its outputs' own types. Its arrays keep the `placements` that need no copy in a call."""
 
-    def __init__(self, sample: Sample, offsets: Sequence[int] | None = None) -> None:
-        self._sample, self._offsets = sample, offsets or find_offsets(sample.arguments)
+    def __init__(self, sample: Sample, signature: Signature, placements: Sequence[Placement] | None = None) -> None:
+        self._sample = sample
+        self._placements = _usable(signature, sample.arguments, placements or list(map(Placement.of, sample.arguments)))
         self._bounds = [_bounds(output, sample.arguments[output.position].dtype) for output in sample.expected]
         self.move()
 
     def move(self) -> None:
         """Take other memory. Which pages an array has can favour one kernel, and a later process has other pages."""
-        self.arguments = list(map(_placed_copy, self._sample.arguments, self._offsets))
-        for position in set(range(len(self.arguments))) - {output.position for output in self._sample.expected}:
-            self._sample.arguments[position] = self.arguments[position]  # One copy of an input is enough.
+        originals, outputs = self._sample.arguments, {output.position for output in self._sample.expected}
+        self.arguments = list(originals)
+        for position, placement in self._placements.items():
+            copy = self.arguments[position] = placement.allocate(originals[position])
+            copy[...] = originals[position]
+            if position not in outputs and copy.flags.c_contiguous:
+                originals[position] = copy  # One copy of an input is enough.
 
     def reset(self) -> None:
         for output in self._sample.expected:
@@ -48,13 +75,16 @@ class Check:
         return True
 
 
-def _placed_copy(value: Any, offset: int) -> Any:
-    if not isinstance(value, np.ndarray) or not (value.flags.c_contiguous or value.flags.f_contiguous):
-        return value.copy() if isinstance(value, np.ndarray) else value
-    memory = np.empty(value.nbytes + ALIGNMENT, np.uint8)
-    copy = np.ndarray(value.shape, value.dtype, memory, (offset - memory.ctypes.data) % ALIGNMENT, value.strides)
-    copy[...] = value
-    return copy
+def _usable(signature: Signature, values: Sequence[Any], wishes: Sequence[Placement]) -> dict[int, Placement]:
+    """The placement of each array, by position. One that a call would copy gets the strides of that copy."""
+    buffers = {position: param for position, param in enumerate(signature.params) if isinstance(param, Buffer)}
+    stand_ins = list(values)
+    for position, buffer in buffers.items():
+        compact = tuple(step * values[position].itemsize for step in compact_strides(values[position].shape))
+        wish = wishes[position] if buffer.strides else Placement(0, compact)
+        stand_ins[position] = wish.allocate(values[position])
+    staged = Staged(signature, signature.assign(stand_ins, {}))
+    return {position: Placement(wishes[position].offset, staged.strides_of(each)) for position, each in buffers.items()}
 
 
 def _bounds(expected: Expected, dtype: np.dtype[Any]) -> tuple[Any, Any]:

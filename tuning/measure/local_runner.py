@@ -13,10 +13,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.connection import wait
 
 import attrs
+import numpy as np
 
 from loopwright.backends.targets.host import available_cores
 from loopwright.tuning.errors import TuningError
-from loopwright.tuning.measure.checks import find_offsets
+from loopwright.tuning.measure.checks import Placement
 from loopwright.tuning.measure.runner import check_positive
 from loopwright.tuning.measure.worker import Nursery, Reply, Worker
 from loopwright.tuning.search.trials import Candidate, Measurement
@@ -191,8 +192,10 @@ class LocalRunner:
         if self._timer is not None:
             self._timer.stop()
         task, self._timer, self._is_preparing = self._task, self._start_worker(), True
-        offsets = task.arguments and find_offsets(task.arguments)
-        self._timer.send("prepare", task.func.script(), dict(task.sizes), task.arguments, task.timing, offsets)
+        # A subclass, such as a mapped file, would be copied by pickling, and might not exist in the worker.
+        arguments = task.arguments and [np.asarray(x) if isinstance(x, np.ndarray) else x for x in task.arguments]
+        placements = arguments and list(map(Placement.of, arguments))
+        self._timer.send("prepare", task.func.script(), dict(task.sizes), arguments, task.timing, placements)
         return self._timer
 
     def _ready_timer(self, deadline: float) -> Worker | None:

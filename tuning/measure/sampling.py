@@ -26,12 +26,30 @@ def main(lines: T.Buffer(({count}, {width}), "uint8")):
 """
 
 
-def take_samples(kernel: Kernel, arguments: Sequence[Any], settings: TimingSettings, usual: float) -> list[float]:
-    """The seconds of a call in each sample. Sampling takes the `usual` seconds if the settings leave that open."""
+def take_samples(
+    kernel: Kernel,
+    arguments: Sequence[Any],
+    settings: TimingSettings,
+    usual: float,
+    reset: Callable[[], object] | None = None,
+) -> list[float]:
+    """The seconds of a call in each sample. Sampling takes the `usual` seconds if the settings leave that open.
+
+    With `reset`, each sample is one call, made after that has restored the arguments.
+    """
     seconds = usual if settings.is_adaptive else settings.least_seconds or 0
     count = settings.repeats or _LEAST_SAMPLES
-    samples = (_cold_samples if settings.cache == "cold" else _warm_samples)(kernel, arguments, count, seconds)
+    if preparations := list(filter(None, [reset, _make_eviction() if settings.cache == "cold" else None])):
+        samples = _single_samples(kernel, arguments, count, seconds, preparations)
+    else:
+        samples = _warm_samples(kernel, arguments, count, seconds)
     return samples if seconds else samples[:count]
+
+
+def time_call(kernel: Kernel, arguments: Sequence[Any]) -> float:
+    start = time.perf_counter()
+    kernel(*arguments)
+    return time.perf_counter() - start
 
 
 def _warm_samples(kernel: Kernel, arguments: Sequence[Any], count: int, seconds: float) -> list[float]:
@@ -43,14 +61,15 @@ def _warm_samples(kernel: Kernel, arguments: Sequence[Any], count: int, seconds:
     return samples
 
 
-def _cold_samples(kernel: Kernel, arguments: Sequence[Any], count: int, seconds: float) -> list[float]:
-    evict, samples = _make_eviction(), list[float]()
+def _single_samples(
+    kernel: Kernel, arguments: Sequence[Any], count: int, seconds: float, preparations: Sequence[Callable[[], object]]
+) -> list[float]:
+    samples: list[float] = []
     end = time.perf_counter() + seconds
     while len(samples) < count or time.perf_counter() < end:
-        evict()
-        start = time.perf_counter()
-        kernel(*arguments)
-        samples.append(time.perf_counter() - start)
+        for prepare in preparations:
+            prepare()
+        samples.append(time_call(kernel, arguments))
     return samples
 
 

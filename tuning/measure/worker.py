@@ -12,6 +12,7 @@ import faulthandler
 import gc
 import importlib
 import os
+import pickle
 import queue
 import resource
 import signal
@@ -26,6 +27,7 @@ from multiprocessing.connection import Connection
 from typing import Any, BinaryIO, Literal
 
 import attrs
+import numpy as np
 
 from loopwright.ir.errors import LoopwrightError
 
@@ -42,11 +44,19 @@ class Reply:
     value: Any
 
 
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Sockets that block, even if the user's program has set a default timeout."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
+
+
 class Nursery:
     """It and its workers write their errors to one nameless file. Their kernels run on `threads`, or else on all."""
 
     def __init__(self, threads: int | None = None) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = _socket_pair()
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the process
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
         if threads is not None:
@@ -68,7 +78,7 @@ class Nursery:
         return self._process.poll() is None
 
     def start_worker(self) -> Worker:
-        ours, theirs = socket.socketpair()
+        ours, theirs = _socket_pair()
         with theirs, contextlib.suppress(OSError):  # The worker's first reply reports the death.
             socket.send_fds(self._socket, [b"."], [theirs.fileno()])
         return Worker(Connection(ours.detach()), open(os.dup(self._errors.fileno()), "rb", buffering=0))
@@ -88,6 +98,7 @@ class Worker:
         self.process_id: int | None = None
         self.started: float | None = None
         self._errors, self._errors_before = errors, 0
+        self._upload: _Upload | None = None
 
     @property
     def is_alive(self) -> bool:
@@ -102,8 +113,13 @@ class Worker:
 
     def send(self, method: str, *arguments: Any) -> None:
         self.started, self._errors_before = time.monotonic(), os.fstat(self._errors.fileno()).st_size
-        with contextlib.suppress(OSError):  # `receive` reports the death.
-            self.connection.send((method, arguments))
+        arrays: list[pickle.PickleBuffer] = []
+        request = pickle.dumps((method, arguments), protocol=5, buffer_callback=arrays.append)
+        if arrays:
+            self._upload = _Upload(self.connection, request, [array.raw() for array in arrays])
+        else:
+            with contextlib.suppress(OSError):  # `receive` reports the death.
+                self.connection.send((request, []))
 
     def receive(self, deadline: float) -> Reply | None:
         """The reply to the open request, or None if the deadline comes first."""
@@ -128,6 +144,8 @@ class Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.process_id, signal.SIGKILL)
             self.connection.poll(1)
+        if self._upload is not None:
+            self._upload.cancel()
         self.connection.close()
         self._errors.close()
         self.started = None
@@ -136,6 +154,39 @@ class Worker:
         text = os.pread(self._errors.fileno(), 2**16, self._errors_before).decode(errors="replace")
         causes = [line for line in text.splitlines() if "error" in line.lower() and not line.startswith(" ")]
         return ": ".join(["the worker died", *causes[:1]])
+
+
+class _Upload:
+    """Sends a request and its arrays from a thread. Large ones take seconds, during which a deadline may come."""
+
+    def __init__(self, connection: Connection, request: bytes, arrays: list[memoryview]) -> None:
+        self._socket = socket.socket(fileno=os.dup(connection.fileno()))
+        self._socket.setblocking(True)  # Or a default timeout for sockets would apply to the connection too.
+        self._thread = threading.Thread(target=self._send, args=(connection, request, arrays), daemon=True)
+        self._thread.start()
+
+    def cancel(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._thread.join()
+        self._socket.close()
+
+    def _send(self, connection: Connection, request: bytes, arrays: list[memoryview]) -> None:
+        with contextlib.suppress(OSError):  # `Worker.receive` reports the death.
+            connection.send((request, [array.nbytes for array in arrays]))
+            for array in arrays:
+                self._socket.sendall(array)
+
+
+def _receive_request(connection: Connection) -> Any:
+    request, sizes = connection.recv()
+    arrays = [np.empty(size, np.uint8).data for size in sizes]
+    for rest in arrays:
+        while rest:
+            if not (count := os.readv(connection.fileno(), [rest])):
+                raise EOFError
+            rest = rest[count:]
+    return pickle.loads(request, buffers=arrays)
 
 
 def breed(descriptor: int) -> None:
@@ -165,7 +216,7 @@ def _serve(connection: Connection) -> None:
     def listen() -> None:
         try:
             while True:
-                requests.put(connection.recv())
+                requests.put(_receive_request(connection))
         finally:
             os._exit(0)
 

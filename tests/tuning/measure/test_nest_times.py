@@ -8,7 +8,7 @@ from loopwright import te
 from loopwright.backends.cpu_kernel import CpuKernel
 from loopwright.backends.nests import lower
 from loopwright.tuning.measure.bench import Bench
-from loopwright.tuning.measure.checks import find_offsets
+from loopwright.tuning.measure.checks import Placement
 
 SIZE = 1000
 
@@ -81,12 +81,11 @@ def test_a_candidate_is_still_checked_whole_and_a_leader_is_timed_whole(bench):
 def test_arrays_keep_their_place_in_a_cache_line(offset, monkeypatch):
     bench, seen = Bench(), []
     monkeypatch.setattr(
-        "loopwright.tuning.measure.bench.take_samples", lambda _, arguments, *rest: seen.append(arguments) or [1.0]
+        "loopwright.tuning.measure.bench.take_samples", lambda _, arrays, *rest, reset: seen.append(arrays) or [1.0]
     )
-    bench.prepare(
-        pipeline().script(), {}, [np.arange(SIZE, dtype="int32"), np.zeros(SIZE, "int32")], None, [offset, 16]
-    )
+    places = [Placement(offset, (4,)), Placement(16, (4,))]
+    bench.prepare(pipeline().script(), {}, [np.arange(SIZE, dtype="int32"), np.zeros(SIZE, "int32")], None, places)
     for _ in range(2):
         assert bench.time(bench.build(vectorized(), "llvm"), True).status == "ok"
-    assert list(map(find_offsets, seen)) == [[offset, 16]] * 2
+    assert [list(map(Placement.of, arrays)) for arrays in seen] == [places] * 2
     assert not np.shares_memory(seen[0][0], seen[1][0])
