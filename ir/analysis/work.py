@@ -24,6 +24,8 @@ class Work:
 
     stores: int = 0
     operations: dict[str, int] = attrs.Factory(dict)
+    #: The loops and axes whose extents are not known.
+    guessed: set[Var] = attrs.Factory(set)
 
     @property
     def float_operations(self) -> int:
@@ -44,6 +46,8 @@ def _count(
 
     def span(var: Var, start: Expr, extent: Expr) -> int:
         count = data_extent if (known := find_value(extent, values)) is None else max(known, 0)
+        if known is None:
+            work.guessed.add(var)
         values[var] = (find_value(start, values) or 0) + count // 2
         return count
 
@@ -51,6 +55,10 @@ def _count(
         bound = free_variables(*stmt.bindings)
         entries *= math.prod(extent for var, extent in loops.items() if var not in bound)
         extents = {axis: span(axis.var, axis.start, axis.extent) for axis in stmt.iters}
+        for axis, binding in zip(stmt.iters, stmt.bindings, strict=True):
+            own = free_variables(binding) & loops.keys()
+            if own & work.guessed:  # Its domain is all that the data could select, such as every entry of a CSR matrix.
+                extents[axis] = min(extents[axis], math.prod(loops[var] for var in own))
         if stmt.init is not None:
             points = math.prod(extent for axis, extent in extents.items() if axis.kind is not IterKind.REDUCE)
             _count(stmt.init, entries * points, {}, values, work, data_extent)
