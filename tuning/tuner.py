@@ -181,11 +181,13 @@ class Tuner:
                 return
 
     def _find_openings(self) -> Iterator[Candidate | None]:
-        """The candidates to start with: the one to beat, one for the known sizes, and those of similar workloads."""
-        search = self._search
+        """The candidates to start with: the one to beat, one for the known sizes, and the best of earlier runs."""
+        search, earlier = self._search, fastest_first(self._search.trials)
         yield self._baseline
         if self._is_default_space and search.task.sizes:
             yield search.attempt(following({FOR_SIZES: 1})).candidate
+        for trial in itertools.islice(filter(search.is_from_space, earlier), 1):  # It is new if the space was edited.
+            yield search.find_following(departures(trial.choices))
         for trial in self._store.similar(self._workload, _SEEDS) if self._resumes else ():
             if search.is_from_space(trial):
                 yield search.attempt(following(departures(trial.choices))).candidate

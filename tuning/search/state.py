@@ -100,8 +100,8 @@ class Search:
         self._claimed.add(fingerprint)
 
     def is_from_space(self, trial: Trial) -> bool:
-        """Whether a trial's decisions mean something to this space, which must have run at least once."""
-        return bool(trial.choices) and trial.choices[0].site.name in self._sites
+        """Whether some of a trial's decisions mean something to this space, which must have run at least once."""
+        return any(choice.site.name in self._sites for choice in trial.choices)
 
     def features(self, candidate: Candidate) -> Features:
         return program_features(candidate.func, self.task.known_sizes) | dict(candidate.estimates)
