@@ -78,6 +78,10 @@ def test_constants_that_other_code_only_reads_are_kept():
     assert [inst.arguments["factors"] for inst in trace.insts[2:4]] == [(None, 4), (None, 3)]
 
 
+def test_a_list_at_the_top_level_is_known_inside_the_function():
+    assert read("sch.split(l1, TILES)", "TILES = [None, 4]\n").insts[2].arguments["factors"] == (None, 4)
+
+
 def test_a_parameter_hides_a_constant():
     with pytest.raises(lw.TraceError, match="'n' is used before"):
         lw.Trace.from_python("n = 8\n" + START.replace("(sch)", "(sch, n=4)") + "  sch.split(l1, [None, n])")

@@ -61,7 +61,8 @@ def read_python(text: str) -> PythonTrace:
         constants = reader.reading.names
     else:
         for statement in module.body:
-            reader.read_other(statement)
+            if statement is not function:
+                reader.read_other(statement)
         constants = dict(reader.reading.names)
         reader.receiver = function.args.args[0].arg
         for parameter in (*function.args.args, *function.args.kwonlyargs):
