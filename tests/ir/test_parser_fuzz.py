@@ -52,6 +52,7 @@ def main(A: T.Buffer((4, 6), "float32"), N: T.Buffer((4,), "int32")):
     for j, k in T.grid((1, 2), *A.shape[:1]):
         with T.sblock(f"{kind}_{2:02d}" + "s"):
             m = T.int32()
+            x = T.int32()
             T.reads(A[tx, 0:m])
             W = T.match_buffer(A[tx, 1:5], (m,), "float32", offset_factor=1)
             F = T.decl_buffer((3, 7), data=A.data, elem_offset=N[0], strides=(7, 1))
@@ -62,7 +63,7 @@ def main(A: T.Buffer((4, 6), "float32"), N: T.Buffer((4,), "int32")):
             if kind in ("relu", "id") and kind is not None:
                 put(W, k, T.call_pure_extern("float32", "cbrtf", F[r, c]) + math.sin(j) * np.clip(k, 0, 2) ** 3)
             with T.attr(0, "pragma_x", 1):
-                N[tx] = T.q_multiply_shift(T.reinterpret("int32", W[0]), 7, 31, T.clz(N[k])) + T.Let(m, where={m: 1})
+                N[tx] = T.q_multiply_shift(T.reinterpret("int32", W[0]), 7, 31, T.clz(N[k])) + T.Let(x, where={x: 1})
 """,
 ]
 TOKEN = re.compile(r'"[^"\n]*"|T\.[\w.]+|\d+\.\d+|\w+|[<>=!/*+]+|\s+|.')
@@ -139,6 +140,11 @@ def run_on_ones(func):
     ]
     with contextlib.suppress(lw.ArgumentError, lw.KernelError):
         lw.interpret(func, *arguments)
+
+
+def test_the_seeds_are_programs():
+    for text in SEEDS:
+        assert lw.parse(script := lw.parse(text).script()).script() == script
 
 
 def test_damaged_text():
