@@ -68,13 +68,14 @@ def replicate(allocation: Allocate, copy: Index, count: Index) -> Allocate:
 
     They lie end to end along the first axis, so that `storage_align` still finds its axis.
     """
-    buffer, shape = allocation.buffer, allocation.shape
+    old, shape = allocation.buffer, allocation.shape
+    buffer = old if shape else attrs.evolve(old, shape=(count,))
     rows = to_index(shape[0]) if shape else None
 
     def change(indices: tuple[Expr, ...]) -> Load:
         return Load(buffer, (copy if rows is None else copy * rows + to_index(indices[0]), *indices[1:]))
 
-    body = rewrite_accesses(allocation.body, buffer, change)
+    body = rewrite_accesses(allocation.body, old, change)
     return Allocate(buffer, body, (count if rows is None else count * rows, *shape[1:]))
 
 

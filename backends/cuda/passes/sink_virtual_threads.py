@@ -12,7 +12,7 @@ from loopwright.backends.cuda.sharing import find_common_buffers
 from loopwright.backends.lowering.nodes import Allocate, Program, is_nothing, written_buffers
 from loopwright.ir.arith.index import of_atom, to_index
 from loopwright.ir.expr import Buffer
-from loopwright.ir.stmt import For, ForKind, Stmt
+from loopwright.ir.stmt import For, ForKind, Stmt, While
 from loopwright.ir.visit import free_variables, map_children, own_expressions, rewrite_stmt
 
 
@@ -32,6 +32,6 @@ def _sink(loop: For, stmt: Stmt, common: set[Buffer]) -> Stmt:
     if isinstance(stmt, Allocate) and stmt.buffer not in common:
         stmt = replicate(stmt, of_atom(loop.var), to_index(loop.extent))
     is_vector = isinstance(stmt, For) and stmt.kind is ForKind.VECTORIZED and written.isdisjoint(common)
-    if is_vector or not stmt.children or loop.var in free_variables(*own_expressions(stmt)):
+    if is_vector or isinstance(stmt, While) or not stmt.children or loop.var in free_variables(*own_expressions(stmt)):
         return loop.with_body(stmt)
     return map_children(stmt, lambda child: _sink(loop, child, common))

@@ -23,7 +23,7 @@ from loopwright.ir.arith.index import Index, constant, of_atom
 from loopwright.ir.arith.symbolic_bounds import varies
 from loopwright.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Select, Var
 from loopwright.ir.operators import const
-from loopwright.ir.stmt import Block, For, ForKind, If, Let, PrimFunc, Stmt, Store, sequence
+from loopwright.ir.stmt import Block, For, ForKind, If, Let, PrimFunc, Stmt, Store, While, sequence
 from loopwright.ir.visit import conjunction, replace_statements, walk
 
 #: How many partial results one thread folds between two barriers.
@@ -60,6 +60,8 @@ def split_reductions(func: PrimFunc) -> tuple[PrimFunc, set[Var]]:
 def _find_plan(func: PrimFunc, accesses: Accesses, block: Block) -> _Plan | None:
     site = accesses.blocks[block].site
     if not any(is_bound(loop.stmt, "threadIdx") for loop in site.loops) or not (reduction := find_reduction(block)):
+        return None
+    if any(isinstance(stmt, While) for stmt in site.path):
         return None
     stores = {use.buffer: use for use in accesses.under(block) if use.is_write and not use.in_init}
     buffers = [component.accumulator.buffer for component in reduction.components]

@@ -25,7 +25,7 @@ class _Writer:
     def nest(self, depth, loops, temporaries, budget):
         """`loops` has the variable and the axis of each loop around this place."""
         for _ in range(self.rng.choice([1, 2, 2, 3]) if budget else 1):
-            kinds = [self.store] * 2 + ([self.loop] * 5 + [self.branch, self.allocate]) * bool(budget)
+            kinds = [self.store] * 2 + ([self.loop] * 5 + [self.branch, self.allocate, self.repeat]) * bool(budget)
             self.rng.choice(kinds)(depth, loops, temporaries, budget - 1)
 
     def loop(self, depth, loops, temporaries, budget):
@@ -42,6 +42,15 @@ class _Writer:
         if self.rng.random() < 0.3:
             self.emit(depth, "else:")
             self.nest(depth + 1, loops, temporaries, budget)
+
+    def repeat(self, depth, loops, temporaries, budget):
+        left = f"left{next(self._names)}"
+        self.emit(
+            depth, f"{left} = {self.rng.choice(['2', self.rng.choice(loops)[0], self.load(loops, temporaries)])} % 3"
+        )
+        self.emit(depth, f"while {left}:")
+        self.emit(depth + 1, f"{left} -= 1")
+        self.nest(depth + 1, loops, temporaries, budget)
 
     def allocate(self, depth, loops, temporaries, budget):
         """A temporary that is first filled from X, by some of the threads together."""
