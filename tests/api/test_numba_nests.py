@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import warnings
 
 import attrs
 import numpy as np
@@ -41,6 +42,15 @@ def test_an_outer_loop_gets_the_threads(name):
     sch = lw.auto_schedule(parse_nest(name, 40_000), target)
     loops = [stmt for stmt in walk(sch.mod["main"].body) if isinstance(stmt, For)]
     assert loops[0].kind is ForKind.PARALLEL
+
+
+def test_a_while_loop_is_warned_about_only_on_one_thread():
+    target = attrs.evolve(lw.parse_target("llvm"), cores=2)
+    with warnings.catch_warnings(action="error"):
+        lw.auto_schedule(parse_nest("mandelbrot", 40_000), target)
+    body = "for i in range(1, 900000):\n    while A[i] > A[i - 1]:\n        A[i] //= 2"
+    with pytest.warns(lw.PerformanceWarning, match="on one thread: loop i around it must run in order"):
+        lw.auto_schedule(program(["A: (900000,), 'uint32'"], body, sizes=""), target)
 
 
 @pytest.mark.parametrize("name", ["mandelbrot", "collatz", "insertion_sort", "relaxation"])

@@ -7,13 +7,15 @@ from collections.abc import Hashable, Sequence
 import attrs
 
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import For
+from loopwright.ir.stmt import For, While
+from loopwright.ir.visit import walk
 from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import sample_option
 from loopwright.tuning.auto.cpu.catalog import Catalog, signature
 from loopwright.tuning.auto.cpu.finalists import rank_finalists
+from loopwright.tuning.auto.cpu.nests.outer_loops import scalar_work
 from loopwright.tuning.auto.cpu.plans import Offer, Plan, box_triangles, find_period
 from loopwright.tuning.auto.cpu.pricing import LAUNCH_CYCLES, Context, Cost
 from loopwright.tuning.auto.cpu.slow_nests import SlowNests
@@ -66,6 +68,7 @@ class Arranger:
         self._done.add(sch.get(block).identity)
         box_triangles(sch, block)
         if (stage := self._split_periods(block, scope)) is None:
+            self._account_while(block, scope)
             return
         context = scope.at(sch, block, len(stage.axes))
         offers = self._catalog.offers(stage, context)
@@ -112,6 +115,15 @@ class Arranger:
                 except Refusal:
                     refused.add(key)
         raise AssertionError("the plan that makes no step was refused")
+
+    def _account_while(self, block: BlockRV, scope: Context) -> None:
+        """No template takes a block that holds a while loop. The compiler may still vectorize a loop around it."""
+        sch, stmt = self._sch, self._sch.get(block)
+        if any(isinstance(inner, While) for inner in walk(stmt)):
+            around = [loop for loop in sch.state.ancestors(sch.block_sref(block)) if isinstance(loop, For)]
+            context = scope.at(sch, block, 0)
+            cycles = scalar_work(stmt, context.sizes) * context.runs
+            self.slow_nests.add_while(stmt.name, around, cycles, is_serial=context.threads > 1)
 
     def _account(self, stage: PlainBlock, around: list[For], context: Context, taken: Offer, is_part: bool) -> None:
         cycles = taken.cost.cycles * context.runs

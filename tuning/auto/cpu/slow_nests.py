@@ -45,13 +45,23 @@ class SlowNests:
         if not around:
             return
         self._cycles[around[-1].var] += round(cycles)
-        cause = next((self._tried_loops[x.var] for x in reversed(around) if x.var in self._tried_loops), "")
+        cause = self._outer_cause(around)
         if points(stage.axes) > 1:
             if cycles >= _REAL_WORK and (is_scalar or is_serial):
                 self._notes.append(_note([stage.block.name], is_scalar, is_serial, _why(stage, cause)))
         elif all(loop.kind is not ForKind.VECTORIZED for loop in around):
             statement = _Statement(stage.block.name, cycles, is_serial, cause)
             self._statements.setdefault(around[-1].var, []).append(statement)
+
+    def add_while(self, name: str, around: list[For], cycles: float, is_serial: bool) -> None:
+        """The same for a block that holds a while loop."""
+        if around:
+            self._cycles[around[-1].var] += round(cycles)
+            if is_serial and cycles >= _REAL_WORK:
+                self._notes.append(_note([name], False, True, self._outer_cause(around) or "its loops are too short"))
+
+    def _outer_cause(self, around: list[For]) -> str:
+        return next((self._tried_loops[x.var] for x in reversed(around) if x.var in self._tried_loops), "")
 
     def notes(self, root: Block, shaped: Collection[object], cores: int) -> list[str]:
         """`shaped` has the identities of the blocks that the user has scheduled."""
