@@ -8,6 +8,7 @@ import re
 import numpy as np
 
 import loopwright as lw
+from loopwright.backends.verification.termination import has_while
 from loopwright.ir.expr import Buffer, Const
 from loopwright.ir.text.intrinsics import INTRINSICS
 
@@ -64,6 +65,26 @@ def main(A: T.Buffer((4, 6), "float32"), N: T.Buffer((4,), "int32")):
                 put(W, k, T.call_pure_extern("float32", "cbrtf", F[r, c]) + math.sin(j) * np.clip(k, 0, 2) ** 3)
             with T.attr(0, "pragma_x", 1):
                 N[tx] = T.q_multiply_shift(T.reinterpret("int32", W[0]), 7, 31, T.clz(N[k])) + T.Let(x, where={x: 1})
+""",
+    """
+@T.prim_func
+def main(A: T.Buffer((4, 6), "float32"), N: T.Buffer((4,), "int32"), n: T.int32):
+    total: float = 0
+    rows, columns = A.shape
+    for i in reversed(range(0, rows, 2)):
+        c = np.zeros(len(N), dtype=np.int32)
+        x, (y, c[0]) = 0, (1, N[i])
+        for j in range(columns - 1, n, -1):
+            if not N[j % 4] or x > 2:
+                continue
+            x = y = x + int(A[i, j])
+            while y and n < 5:
+                n += 1
+                if c[0]:
+                    break
+            else:
+                total -= float(y)
+        A[i, 0], N[i] = total, j
 """,
 ]
 TOKEN = re.compile(r'"[^"\n]*"|T\.[\w.]+|\d+\.\d+|\w+|[<>=!/*+]+|\s+|.')
@@ -132,6 +153,8 @@ def damaged(rng):
 
 
 def run_on_ones(func):
+    if has_while(func):  # Damage may keep it from ending.
+        return
     arguments = [
         np.ones([min(int(size), 9) if isinstance(size, Const) else 3 for size in param.shape], param.dtype)
         if isinstance(param, Buffer)
