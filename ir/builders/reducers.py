@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ from loopwright.ir.builders.values import (
     type_name,
     unwrap,
 )
-from loopwright.ir.dtypes import BITS, integer_limits, integer_type, is_float, is_integer, is_unsigned
+from loopwright.ir.dtypes import BITS, integer_limits, is_float, is_integer
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import ZERO, Expr, Var, find_constant
 from loopwright.ir.visit import rewrite_expr
@@ -94,8 +95,11 @@ def _reduction(
 
 
 def _counting_type(dtype: str) -> str:
-    """As in NumPy, booleans and small integers add up in 64 bits."""
-    return dtype if is_float(dtype) or BITS[dtype] >= 32 else integer_type(64, signed=not is_unsigned(dtype))
+    """Booleans are counted, as in NumPy. Integers keep their type, as in TVM, since callers pass outputs of it."""
+    if dtype in ("int8", "uint8"):
+        message = f'a sum or product of {dtype} wraps at 8 bits; give it dtype="int32", or dtype="{dtype}" to keep that'
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return "int64" if dtype == "bool" else dtype
 
 
 def _worst(op: str, dtype: str) -> Expr:

@@ -145,6 +145,7 @@ def test_extremes_and_their_positions(rng):
     assert_same(found, np.asarray(getattr(np, name)(x, axis=axis)), note, signs=False)
 
 
+@pytest.mark.filterwarnings("ignore:a sum or product of")
 @for_random_cases(25)
 def test_sums(rng):
     x = draw_matrix(rng)
@@ -153,7 +154,7 @@ def test_sums(rng):
     )
     name = "sum" if x.dtype.kind == "f" else rng.choice(["sum", "sum", "prod"])
     found, note, axis = draw_reduction(rng, x, getattr(te, name), dtype=dtype)
-    dtype = dtype or (x.dtype if x.itemsize == 4 else None)  # NumPy widens 32-bit integers too.
+    dtype = dtype or (None if x.dtype == bool else x.dtype)  # NumPy would widen integers too.
     expected = np.asarray(getattr(np, name)(x, axis=axis, dtype=dtype))
     if x.dtype.kind != "f":
         return assert_same(found, expected, note)

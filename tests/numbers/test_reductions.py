@@ -24,10 +24,12 @@ def test_extremes_of_infinities(route):
     assert run(route, masked, x).tolist() == [-np.inf] * 2
 
 
-def test_booleans_and_small_integers_are_counted_in_64_bits():
+def test_booleans_are_counted_and_bytes_do_not_wrap_in_silence():
     x = np.full((2, 300), 200, "uint8")
     assert_same(lw.jit(over_rows(x, lambda term, k: te.sum(term > 0, axis=k)))(x), (x > 0).sum(1))
-    assert_same(lw.jit(over_rows(x, te.sum))(x), x.sum(1))
+    with pytest.warns(RuntimeWarning, match='wraps at 8 bits; give it dtype="int32"'):
+        assert_same(lw.jit(over_rows(x, te.sum))(x), x.sum(1, "uint8"))
+    assert_same(lw.jit(over_rows(x, lambda term, k: te.sum(term, k, dtype="int32")))(x), x.sum(1, "int32"))
     assert_same(lw.jit(over_rows(x, lambda term, k: te.sum(term, k, dtype=np.uint8)))(x), x.sum(1, "uint8"))
 
 
