@@ -11,14 +11,17 @@ test: .venv/ready
 	$(BIN)/pytest -q -n auto
 
 N ?= 20000
+START ?= 0
+FUZZ = $(BIN)/python tests/fuzz/run.py --start $(START)
+fuzz: export LOOPWRIGHT_FUZZ_START = $(START)
 fuzz: .venv/ready
-	$(BIN)/python tests/fuzz/run.py --count $(N)
-	$(BIN)/python tests/fuzz/run.py --accesses --count $$(($(N) / 4))
-	$(BIN)/python tests/fuzz/run.py --borders --count $$(($(N) / 10))
-	$(BIN)/python tests/fuzz/run.py --statements --count $$(($(N) / 5))
-	$(BIN)/python tests/fuzz/run.py --auto --count $$(($(N) / 20))
-	$(BIN)/python tests/fuzz/run.py --auto --large --count $$(($(N) / 80))
-	$(BIN)/python tests/fuzz/run.py --gpu --count $$(($(N) / 10))
+	$(FUZZ) --count $(N)
+	$(FUZZ) --accesses --count $$(($(N) / 4))
+	$(FUZZ) --borders --count $$(($(N) / 10))
+	$(FUZZ) --statements --count $$(($(N) / 5))
+	$(FUZZ) --auto --count $$(($(N) / 20))
+	$(FUZZ) --auto --large --count $$(($(N) / 80))
+	$(FUZZ) --gpu --count $$(($(N) / 10))
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q tests/trace -k fuzzed
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q -n auto tests/fuzz/test_index_rules.py tests/fuzz/test_tiers.py
 	LOOPWRIGHT_FUZZ_EXAMPLES=$$(($(N) / 20)) $(BIN)/pytest -q -n auto tests/numbers/test_against_numpy.py

@@ -1,13 +1,14 @@
 """`auto_schedule` and draws from its space keep the results of generated programs, and of those that once failed."""
 
 import collections
-import os
+import itertools
 
 import pytest
 
 import loopwright as lw
 from support.generators.auto.cases import FAMILIES, AutoCase, miniature_scheduler
 from support.scheduling import assert_keeps_result, program, stage
+from support.seeds import fuzz_seeds
 
 _ITERATORS = 'vi, vj = T.axis.remap("SS", [i, j])'
 FOUND = {
@@ -57,8 +58,8 @@ FOUND = {
 
 
 def test_generated_programs_keep_their_results():
-    counts, rounds = collections.Counter(), int(os.environ.get("LOOPWRIGHT_FUZZ_EXAMPLES", 0)) // len(FAMILIES) or 1
-    for seed, family in enumerate([*FAMILIES] * rounds):
+    counts = collections.Counter()
+    for seed, family in zip(fuzz_seeds(len(FAMILIES)), itertools.cycle(FAMILIES)):
         case = AutoCase(family, seed)
         try:
             case.run(draws=1)

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import math
-import os
 import random
 
 import numpy as np
@@ -16,8 +15,9 @@ from loopwright.ir.maps.parameter_layouts import in_original_layouts
 from support.compiled import freezing
 from support.generators.random_schedules import Case, results_of
 from support.generators.random_steps import STEPS, Chooser, NotApplicable
+from support.seeds import fuzz_seeds
 
-CASES = int(os.environ.get("LOOPWRIGHT_FUZZ_EXAMPLES", 25))
+SEEDS = fuzz_seeds(25)
 
 
 def random_frozen_schedule(case, rng):
@@ -31,7 +31,7 @@ def random_frozen_schedule(case, rng):
 
 def test_frozen_kernels_keep_their_results_and_every_nest_has_facts():
     counts = collections.Counter()
-    for seed in range(CASES):
+    for seed in SEEDS:
         case = Case(rng := random.Random(seed))
         func = random_frozen_schedule(case, rng)
         call = in_original_layouts(freezing(lw.build(func)), case.func, func)
@@ -40,4 +40,4 @@ def test_frozen_kernels_keep_their_results_and_every_nest_has_facts():
         counts["with constant stages"] += bool(find_constant_part(func).stages)
         for facts in inspect_nests(func, lw.parse_target("llvm")):
             assert 0 <= facts.serial_cycles <= facts.cycles < math.inf and 0 <= facts.lanes_used <= 1, f"seed {seed}"
-    assert counts["with constant stages"] >= CASES // 5, counts
+    assert counts["with constant stages"] >= len(SEEDS) // 5, counts

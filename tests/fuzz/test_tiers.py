@@ -5,7 +5,6 @@ Each test counts its verdicts and demands a share of each, so a tier that stops 
 
 import itertools
 import operator
-import os
 import random
 from collections import Counter, defaultdict
 
@@ -30,8 +29,9 @@ from support.generators.random_indices import (
     random_point,
     random_site,
 )
+from support.seeds import fuzz_seeds
 
-CASES = int(os.environ.get("LOOPWRIGHT_FUZZ_EXAMPLES", 100))
+SEEDS = fuzz_seeds(100)
 #: A claim about all sizes is checked at the first of these. A witness may need a larger size, from the second.
 SMALL_SIZES, ANY_SIZES = (0, 1, 2, 3, 5), range(4096)
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "!=": operator.ne}
@@ -40,12 +40,12 @@ COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": oper
 def count_verdicts(check, least):
     """Run `check`, which yields a name for each verdict that it has confirmed. `least` is for a hundred cases."""
     counts = Counter()
-    for seed in range(CASES):
+    for seed in SEEDS:
         try:
             counts.update(check(random.Random(seed)))
         except AssertionError as error:
             pytest.fail(f"with random.Random({seed}): {error}")
-    assert all(counts[verdict] >= number * CASES // 100 for verdict, number in least.items()), counts
+    assert all(counts[verdict] >= number * len(SEEDS) // 100 for verdict, number in least.items()), counts
 
 
 class Program:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import loopwright as lw
+from support.seeds import fuzz_seeds
 from support.traces import dense, scheduled
 
 VERSION_1 = Path(__file__).parent / "version1"
@@ -232,7 +233,7 @@ def mutate_data(data, rng):
 @pytest.mark.parametrize("form", ["python", "json", "data"])
 def test_fuzzed_traces_replay_or_raise_trace_errors(form):
     trace, func, outcomes = scheduled().trace, dense(), set()
-    for seed in range(int(os.environ.get("LOOPWRIGHT_FUZZ_EXAMPLES", 500))):
+    for seed in fuzz_seeds(500):
         rng = random.Random(seed)
         if form == "data":
             source = mutate_data(trace.as_json(), rng)

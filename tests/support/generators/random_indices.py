@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import os
 import random
 
 from hypothesis import HealthCheck, given, settings
@@ -14,6 +13,7 @@ from loopwright.ir.arith.index import Index, constant, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import Binary, Cast, Const, Var
 from loopwright.ir.stmt import For, Seq
+from support.seeds import fuzz_seeds
 
 SIZE = Var("n")
 SIZES = range(5)
@@ -36,10 +36,10 @@ class _Seeded(random.Random):
 
 
 def for_random_cases(examples):
-    """Run a test with seeded `random.Random`s: `examples` of them, or as many as LOOPWRIGHT_FUZZ_EXAMPLES says."""
-    count = int(os.environ.get("LOOPWRIGHT_FUZZ_EXAMPLES", examples))
-    quiet = settings(max_examples=count, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-    return lambda test: quiet(given(rng=st.integers(0, 2**48).map(_Seeded))(test))
+    """Run a test with seeded `random.Random`s: `examples` of them, unless `make fuzz` asks for others."""
+    seeds = fuzz_seeds(examples)
+    quiet = settings(max_examples=len(seeds), deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+    return lambda test: quiet(given(rng=st.integers(0, 2**48).map(lambda drawn: _Seeded(seeds.start + drawn)))(test))
 
 
 def evaluate(expr, values):
