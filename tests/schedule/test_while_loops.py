@@ -104,3 +104,29 @@ def test_an_init_still_leaves_its_reduction():
     func = program(PARAMETERS, body, sizes="")
     assert not lw.build(func).notes
     check_result(func, func)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda sch, i, j: sch.reorder(j, i),
+        lambda sch, i, j: sch.fuse(i, j),
+        lambda sch, i, j: sch.decompose_reduction("sum", i),
+        lambda sch, i, j: sch.rfactor(i, 0),
+    ],
+    ids=["reorder", "fuse", "decompose_reduction", "rfactor"],
+)
+def test_loops_on_both_sides_of_it_stay_there(step):
+    body = """
+        for i in range(8):
+            while C[0] < 5 * i:
+                for j in range(8):
+                    with T.block("sum"):
+                        vi, vj = T.axis.remap("RR", [i, j])
+                        with T.init():
+                            C[0] = 0
+                        C[0] += 1
+        """
+    sch = lw.Schedule(program(PARAMETERS, body, sizes=""))
+    with pytest.raises(lw.ScheduleError):
+        step(sch, *sch.get_loops("sum"))

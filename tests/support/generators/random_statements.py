@@ -145,10 +145,20 @@ class _StageWriter(_Generator):
         super().emit(name, axes, body, init)
         self.needs_integers = True
 
+    def _repeat_between_loops(self, at):
+        loops, shared, block = self.nests[at]
+        if at + 1 == len(self.nests) or not self.nests[at + 1][1]:
+            kept = self.rng.randint(shared, len(loops))
+            inner = ["    " * depth + loop for depth, loop in enumerate(loops[kept:], 1)]
+            inner += ["    " * (len(inner) + 1) + line for line in block]
+            self.nests[at] = (loops[:kept], shared, ["turns = 2", "while turns:", *inner, "    turns -= 1"])
+
     def text(self, parameters, symbols):
-        """Some stages in a row go into a while loop."""
+        """A while loop goes around some stages in a row, or between the loops of one."""
         starts = [at for at, (_, shared, _) in enumerate(self.nests) if not shared]
-        if self.rng.random() < 0.7:
+        if (way := self.rng.random()) < 0.3:
+            self._repeat_between_loops(self.rng.randrange(len(self.nests)))
+        elif way < 0.8:
             first = self.rng.choice(starts)
             last = self.rng.choice([*(at for at in starts if at > first), len(self.nests)])
             lines = []
