@@ -23,7 +23,7 @@ fuzz: .venv/ready
 	$(FUZZ) --auto --large --count $$(($(N) / 80))
 	$(FUZZ) --gpu --count $$(($(N) / 10))
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q tests/trace -k fuzzed
-	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q -n auto tests/fuzz/test_index_rules.py tests/fuzz/test_tiers.py
+	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q -n auto tests/fuzz/test_index_rules.py tests/fuzz/test_tiers.py tests/fuzz/test_tiled_chains.py
 	LOOPWRIGHT_FUZZ_EXAMPLES=$$(($(N) / 20)) $(BIN)/pytest -q -n auto tests/numbers/test_against_numpy.py
 
 # The corpus runs one case at a time, so its groups run as two halves side by side.

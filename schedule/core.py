@@ -249,6 +249,14 @@ class ScheduleCore:
         """Record `value` for the argument `name`, which took its final form only when it met the program."""
         self._step_in_progress().resolved[name] = value
 
+    def choose_legacy(self, legacy: bool, old: Callable[[], Decision], new: Decision) -> Decision:
+        """What format version 1 chose, if `legacy`. The step records that argument only where it changes something."""
+        chosen = old() if legacy else new
+        if legacy:
+            running = self._step_in_progress()
+            running.resolved["legacy"] = running.resolved.get("legacy") or chosen != new
+        return chosen
+
     def misfit(self, cause: str, nearest: Decision) -> Decision:
         """Refuse a given decision that does not fit; in a replay that adapts, report it and return `nearest`."""
         running = self._step_in_progress()

@@ -39,6 +39,8 @@ from loopwright.schedule.primitives import split_at as cutting
 from loopwright.schedule.primitives import split_phases as polyphase
 from loopwright.schedule.primitives import tensorize as intrinsics
 from loopwright.schedule.primitives import version as versions
+from loopwright.trace.legacy import LEGACY, find_needed
+from loopwright.trace.trace import Trace
 
 
 class Schedule(ScheduleBase):
@@ -95,6 +97,7 @@ class Schedule(ScheduleBase):
     cache_index = tables.cache_index
     pad_einsum = padding.pad_einsum
     decompose_padding = interiors.decompose_padding
+    can_decompose_padding = interiors.can_decompose_padding
     rolling_buffer = rolling.rolling_buffer
     slide = sliding.slide
     make_blocks = bare_statements.make_blocks
@@ -115,3 +118,10 @@ class Schedule(ScheduleBase):
     unsafe_set_dtype = retype.unsafe_set_dtype
     annotate_buffer_access = signature.annotate_buffer_access
     set_axis_separator = signature.set_axis_separator
+
+
+@find_needed.register
+def _find_needed(trace: Trace) -> list[bool]:
+    assert trace.program is not None
+    trace.apply_to_schedule(sch := Schedule(trace.program, seed=0))
+    return [bool(inst.arguments.get(LEGACY)) for inst in sch.trace.insts]

@@ -11,6 +11,7 @@ import attrs as _attrs
 from loopwright.ir.errors import brief
 from loopwright.ir.maps.index_map import IndexMap
 from loopwright.trace.kinds import InstructionKind, Parameter
+from loopwright.trace.legacy import LEGACY, is_unwritten, with_legacy
 from loopwright.trace.values import TEXT, MismatchError
 from loopwright.trace.variables import Arithmetic, BlockRV, LoopRV, RandomVariable, label, variables_in
 
@@ -49,7 +50,8 @@ class Instruction:
         slots: list[Any] = []
         for parameter in parameters:
             value = self.arguments[parameter.name]
-            slots.extend(value if parameter.is_flat else parameter.type.to_slots(value))
+            if not is_unwritten(self.kind, parameter.name, value):
+                slots.extend(value if parameter.is_flat else parameter.type.to_slots(value))
         return slots
 
     def __repr__(self) -> str:
@@ -59,7 +61,9 @@ class Instruction:
         return _attrs.asdict(self, recurse=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for field, value in {"name": None, **state}.items():  # The first release's pickles have no name.
+        # The first release's pickles have neither a name nor `legacy`.
+        arguments = with_legacy(state["kind"], state["arguments"], state["arguments"].get(LEGACY, True))
+        for field, value in {"name": None, **state, "arguments": arguments}.items():
             object.__setattr__(self, field, value)
 
 

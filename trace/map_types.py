@@ -120,9 +120,22 @@ class BufferType(ValueType):
         return ("write" if slots[1] else "read", slots[0]) if slots[1] in (0, 1) else list(slots)
 
 
+class BufferIndexType(ValueType):
+    description = "an integer, or the name of a buffer"
+
+    def check(self, value: Any) -> Any:
+        if isinstance(value, Buffer | str):
+            return TEXT.check(value.name if isinstance(value, Buffer) else value)
+        try:
+            return INTEGER.check(value)
+        except MismatchError:
+            return super().check(value)
+
+
 MapLike = IndexMap | Callable[..., Any]
 MapInput = Annotated[MapLike, MapType(takes_variables=True, takes_variadic=True)]
 MapAttribute = Annotated[MapLike, MapType(takes_variables=False, takes_variadic=True)]
 RangesInput = Annotated[MapLike, MapType(takes_variables=True, takes_variadic=True, kind=RangeMap)]
 PadValue = Annotated[MapLike | float | None, PadType(takes_variables=False, takes_variadic=True)]
+BufferIndex = Annotated[int | str | Buffer, BufferIndexType()]
 BufferArgument = Annotated[BufferChoice | tuple[str, int] | str | Buffer, BufferType()]

@@ -19,6 +19,7 @@ from loopwright.trace.formats.python_reader import read_python
 from loopwright.trace.formats.python_writer import write_calls, write_function
 from loopwright.trace.instruction import Instruction, describe_repeated_name
 from loopwright.trace.kinds import suggest
+from loopwright.trace.legacy import LEGACY, find_needed, with_legacy
 from loopwright.trace.replay import Adaptation, DecisionProvider, Replay, Replayable
 from loopwright.trace.tvm.releases import is_release_0_8
 from loopwright.trace.values import INTEGER, MismatchError
@@ -210,20 +211,30 @@ class Trace:
     def as_json(self, remove_postproc: bool = False) -> list[Any]:
         """TVM's JSON form, `[instructions, decisions]`, as plain data. A name follows its step's first output."""
         self._check_writable()
-        return write_json(self._kept(remove_postproc), self._decisions)
+        return write_json(self._tidied()._kept(remove_postproc), self._decisions)
 
     def as_python(self, remove_postproc: bool = False) -> list[str]:
         """One line of Python for each step. A decision's name is a comment, as TVM has no such keyword."""
         self._check_writable()
-        return write_calls(self._kept(remove_postproc), self._decisions)
+        return write_calls(self._tidied()._kept(remove_postproc), self._decisions)
 
     def __str__(self) -> str:
-        calls = write_calls(self._insts, self._decisions)
+        calls = write_calls(self._tidied()._insts, self._decisions)
         if self._counts_own_output:
             return "\n".join(["TVM_RELEASE = 0.8", *calls])
         return write_function(calls)
 
     __repr__ = __str__
+
+    def _tidied(self) -> Trace:
+        """The trace without each `legacy` that changes nothing on its own program, so that TVM can read it."""
+        is_decided = all(inst.kind.decision is None or inst in self._decisions for inst in self._insts)
+        if not (is_decided and self.has_program and any(inst.arguments.get(LEGACY) for inst in self._insts)):
+            return self
+        try:
+            return self._edited(_with_legacy(self._insts, find_needed(self)), self._decisions)
+        except TraceError:
+            return self
 
     def _check_writable(self) -> None:
         if self._counts_own_output:
@@ -252,22 +263,26 @@ class Trace:
         program = self._program if isinstance(self._program, str | None) else self._program.script()
         extra = self._metadata if metadata is None else document.check_metadata(metadata)
         suffix = os.path.splitext(name)[1].lower()
+        self._check_writable()
         if suffix == ".py":
-            data = document.to_python(self.as_python(), program, extra).encode()
+            data = document.to_python(write_calls(self._insts, self._decisions), program, extra).encode()
         else:
-            self._check_writable()
             instructions, decisions = write_json(self._kept(False), self._decisions, for_tvm=False)
             content = document.Document(program, instructions, decisions, extra)
             data = content.to_json().encode() if suffix == ".json" else content.to_msgpack()
         files.write_atomically(name, data)
 
     def save_for_tvm(self, path: files.PathLike) -> None:
-        """Write only the steps, in the JSON or the Python form that TVM reads, as the name ends in .json or .py."""
+        """Write only the steps, in the JSON or the Python form that TVM reads, as the name ends in .json or .py.
+
+        TVM has no `legacy` argument, so that is left out.
+        """
         name = files.check_path(path)
         suffix = os.path.splitext(name)[1].lower()
         if suffix not in (".json", ".py"):
             raise TraceError(f"cannot write {name}: the name of a file for TVM must end in .json or .py")
-        text = json.dumps(self.as_json(), ensure_ascii=False) if suffix == ".json" else write_function(self.as_python())
+        own = self._edited(_with_legacy(self._insts, [False] * len(self._insts)), self._decisions)
+        text = json.dumps(own.as_json(), ensure_ascii=False) if suffix == ".json" else write_function(own.as_python())
         files.write_atomically(name, f"{text}\n".encode())
 
     @staticmethod
@@ -287,12 +302,11 @@ class Trace:
         """Read the Python form, of any release from 0.8 on. The text is parsed, and never run."""
         if not isinstance(text, str):
             raise TraceError(f"from_python takes text, not {brief(text)}")
-        is_ours = document.check_python_version(text)
+        version = document.find_python_version(text)
         with collecting_rarely():
             found = read_python(text)
-        if is_ours:
-            found.reading.calls.clear()
-            return _from_reading(found.reading, *document.from_constants(found.constants))
+        if version is not None:
+            return _from_own_file(found.reading, version, *document.from_constants(found.constants))
         trace = _from_reading(found.reading, text if found.defines_program else None)
         trace._counts_own_output |= found.constants.get("TVM_RELEASE") == 0.8
         return trace
@@ -321,12 +335,23 @@ class Trace:
 def _from_document(content: document.Document) -> Trace:
     with collecting_rarely():
         reading = read_json([content.instructions, content.decisions])
-    reading.calls.clear()  # Our files always number buffers as later releases do.
-    return _from_reading(reading, content.program, content.metadata)
+    return _from_own_file(reading, content.version, content.program, content.metadata)
 
 
-def _from_reading(reading: Reading, program: str | None = None, metadata: dict[str, Any] | None = None) -> Trace:
-    trace = Trace(reading.insts, reading.decisions, program=program, metadata=metadata)
+def _from_own_file(reading: Reading, version: int, program: str | None, metadata: dict[str, Any]) -> Trace:
+    """Our files always number buffers as TVM's later releases do."""
+    insts = _with_legacy(reading.insts, [True] * len(reading.insts)) if version == 1 else reading.insts
+    return Trace(insts, reading.decisions, program=program, metadata=metadata)
+
+
+def _with_legacy(insts: Sequence[Instruction], values: Sequence[bool]) -> list[Instruction]:
+    """No sampling step changes, so each keeps its decision."""
+    rows = ((inst, with_legacy(inst.kind, inst.arguments, value)) for inst, value in zip(insts, values, strict=True))
+    return [inst if new is inst.arguments else attrs.evolve(inst, arguments=new) for inst, new in rows]
+
+
+def _from_reading(reading: Reading, program: str | None = None) -> Trace:
+    trace = Trace(reading.insts, reading.decisions, program=program)
     trace._counts_own_output = is_release_0_8(reading.calls)
     return trace
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import attrs
@@ -22,6 +22,11 @@ _ASSOCIATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^", "and", "or"})
 IDEMPOTENT = frozenset({"min", "max", "&", "|", "and", "or", "select"})
 #: Deciding a compare-and-select tuple evaluates 27 ** size cases.
 MAX_SELECT_TUPLE = 3
+
+#: For each component of a selection, the variables that stand for its accumulator and for its term.
+Pairs = tuple[tuple[Var, Var], ...]
+#: Whether the selection with these combiners counts as a reduction.
+SelectionTest = Callable[[tuple[Expr, ...], Pairs], bool]
 
 
 @attrs.frozen
@@ -77,7 +82,7 @@ def find_reduction(block: Block) -> Reduction | None:
     No term loads from an accumulator's buffer.
     """
     if "reduction" not in block.body.memo:
-        block.body.memo["reduction"] = _recognize(block.body)
+        block.body.memo["reduction"] = recognize_reduction(block.body, _allows_any_order)
     reduction: Reduction | None = block.body.memo["reduction"]
     return reduction
 
@@ -141,7 +146,7 @@ def keep_as_data(value: Expr) -> Expr:
     return Cast(value.dtype, value) if value.operands and is_index(value) else value
 
 
-def _recognize(body: Stmt) -> Reduction | None:
+def recognize_reduction(body: Stmt, accepts: SelectionTest) -> Reduction | None:
     if not (stored := find_stored_values(body)):
         return None
     if any(inner in stored for target in stored for inner in loads_in(*target.indices)):
@@ -151,7 +156,7 @@ def _recognize(body: Stmt) -> Reduction | None:
     if rest := {target: stored[target] for target, found in components.items() if found is None}:
         consulted = loads_in(*rest.values())  # A plain maximum belongs to the selection that looks at it.
         group = {target: value for target, value in stored.items() if target in rest or target in consulted}
-        if (selection := _find_selection(group, readers)) is None:
+        if (selection := _find_selection(group, readers, accepts)) is None:
             return None
         components.update(selection)
     return Reduction(tuple(component for component in components.values() if component is not None))
@@ -202,7 +207,9 @@ def _placeholders(position: int, dtype: str) -> tuple[Var, Var]:
     return Var(f"left{position}", dtype), Var(f"right{position}", dtype)
 
 
-def _find_selection(group: dict[Load, Expr], readers: set[Expr]) -> dict[Load, Component] | None:
+def _find_selection(
+    group: dict[Load, Expr], readers: set[Expr], accepts: SelectionTest
+) -> dict[Load, Component] | None:
     """A tuple such as argmax, in which each accumulator either stays or takes its term."""
     if len(group) > MAX_SELECT_TUPLE or len({target.indices for target in group}) > 1:
         return None
@@ -216,7 +223,7 @@ def _find_selection(group: dict[Load, Expr], readers: set[Expr]) -> dict[Load, C
         names[target], names[term] = left, right
         terms.append(term)
     combiners = tuple(_replace(value, names) for value in group.values())
-    if not _allows_any_order(combiners, tuple(pairs)):
+    if not accepts(combiners, tuple(pairs)):
         return None
     rows = zip(group, terms, combiners, pairs, strict=True)
     return {target: Component(target, term, "select", combiner, *pair) for target, term, combiner, pair in rows}
@@ -238,9 +245,8 @@ _NUMPY = {
 }
 
 
-@functools.lru_cache(maxsize=256)
-def _allows_any_order(combiners: tuple[Expr, ...], pairs: tuple[tuple[Var, Var], ...]) -> bool:
-    """A proof by cases: only comparisons within one component occur, so three values a component are all there are."""
+def find_case_combiner(combiners: tuple[Expr, ...], pairs: Pairs) -> Callable[[Any, Any], Any] | None:
+    """The selection as a function of two arrays with a row for each component, if it compares only within one."""
     component_of = {var: number for number, pair in enumerate(pairs) for var in pair}
 
     def kind(expr: Expr, kinds: Sequence[int | str | None]) -> int | str | None:
@@ -264,7 +270,13 @@ def _allows_any_order(combiners: tuple[Expr, ...], pairs: tuple[tuple[Var, Var],
         }
         return np.array([fold_expr(combiner, functools.partial(evaluate, values)) for combiner in combiners])
 
-    if [fold_expr(combiner, kind) for combiner in combiners] != list(range(len(pairs))):
+    return combine if [fold_expr(combiner, kind) for combiner in combiners] == list(range(len(pairs))) else None
+
+
+@functools.lru_cache(maxsize=256)
+def _allows_any_order(combiners: tuple[Expr, ...], pairs: Pairs) -> bool:
+    """A proof by cases: only comparisons within one component occur, so three values a component are all there are."""
+    if (combine := find_case_combiner(combiners, pairs)) is None:
         return False
     x, y, z = np.array(list(itertools.product(range(3), repeat=3 * len(pairs)))).T.reshape(3, len(pairs), -1)
     commutes = np.array_equal(combine(x, y), combine(y, x))

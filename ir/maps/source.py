@@ -64,16 +64,19 @@ def call_function(function: Callable[..., Any], ndim: int | None = None) -> Lamb
     """Call `function` on one variable for each parameter without a default, and on as many more as make `ndim`."""
     parameters = _parameters(function)
     names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD and x.default is x.empty]
+    keywords = [x.name for x in parameters if x.kind is x.KEYWORD_ONLY and x.default is x.empty]
     if rest := next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), None):
         if not isinstance(ndim, numbers.Integral) or not 0 <= ndim <= 1024:
             raise ArgumentError(f"a function of *{rest} needs its number of indices: use IndexMap.from_func(f, ndim)")
-        names += [f"{rest}_{number}" for number in range(ndim - len(names))]
+        names += [f"{rest}_{number}" for number in range(ndim - len(names) - len(keywords))]
+    count, names = len(names), names + keywords
     if ndim is not None and ndim != len(names):
         raise ArgumentError(f"the function takes {len(names)} indices, but there are {brief(ndim)}")
     variables, symbols = tuple(map(Var, names)), Symbols()
     token = OTHER_OPERANDS.set(symbols.find_operand)
     try:
-        result = _unwrap_all(function(*map(Value, variables)), depth=0)
+        values = list(map(Value, variables))
+        result = _unwrap_all(function(*values[:count], **dict(zip(keywords, values[count:], strict=True))), depth=0)
     except LoopwrightError as error:
         raise ArgumentError(str(error)) from None
     except Exception as error:

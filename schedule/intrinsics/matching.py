@@ -8,13 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from loopwright.ir.arith.conditions import compare
-from loopwright.ir.arith.index import Index, constant, to_index
+from loopwright.ir.arith.index import Index, constant, opaque, to_index
 from loopwright.ir.arith.ranges import Ranges
+from loopwright.ir.dtypes import is_integer
 from loopwright.ir.expr import TRUE, Binary, Buffer, Cast, Expr, Load, Var, find_constant, is_index
 from loopwright.ir.stmt import Block, For, If, IterKind, Let, PrimFunc, Seq, Stmt, Store, While, sequence
 from loopwright.ir.visit import (
     conjunction,
     is_index_comparison,
+    loads_in,
     map_children,
     own_expressions,
     substitute_stmt,
@@ -140,6 +142,8 @@ def _match(wanted: Expr, found: Expr, ranges: Ranges) -> Iterator[list[_Pair]]:
     elif (index := _as_index(wanted)) is not None and (other := _as_index(found)) is not None:
         if index == other:
             yield []
+    elif _are_equal_integers(wanted, found, ranges):
+        yield []
     elif not wanted.operands:
         if wanted == found:
             yield []
@@ -147,6 +151,14 @@ def _match(wanted: Expr, found: Expr, ranges: Ranges) -> Iterator[list[_Pair]]:
         may_swap = isinstance(found, Binary) and found.op in _COMMUTATIVE
         for operands in (found.operands, found.operands[::-1])[: 1 + may_swap]:
             yield from _match_all([(a, b, ranges) for a, b in zip(wanted.operands, operands, strict=True)])
+
+
+def _are_equal_integers(wanted: Expr, found: Expr, ranges: Ranges) -> bool:
+    """Whether integer arithmetic on the loops has one value in both, as (4 * t + u) % 4 and u % 4 do."""
+    if not is_integer(wanted.dtype) or not wanted.operands or loads_in(wanted, found):
+        return False
+    a, b = (ranges.simplify(opaque(each)) for each in (wanted, found))
+    return not a.has_data and ranges.simplify(a - b) == 0
 
 
 def _is_same_operation(wanted: Expr, found: Expr) -> bool:

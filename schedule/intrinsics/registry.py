@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -65,7 +66,7 @@ class TensorIntrin:
         """Check the pair, and make it known to `tensorize` in this process. A trace holds only the name."""
         if not isinstance(name, str) or not name:
             raise BadArgumentError(f"the name of an intrinsic is {brief(name)}", "pass a string")
-        if not override and (name in _REGISTRY or name in dot_products.SHIPPED):
+        if not override and (name in _REGISTRY or name in dot_products.RESERVED):
             raise IntrinsicError(f"an intrinsic is already called {brief(name)}", "pass override=True to replace it")
         _REGISTRY[name] = TensorIntrin(desc, impl)
 
@@ -81,7 +82,7 @@ class TensorIntrin:
         if not isinstance(name, str):
             raise BadArgumentError(f"the name of an intrinsic is {brief(name)}", "pass a string")
         if name not in _REGISTRY and name in dot_products.SHIPPED:
-            _REGISTRY[name] = TensorIntrin(*dot_products.make_pair(*dot_products.SHIPPED[name]))
+            return _shipped(name)
         if name not in _REGISTRY and not allow_missing:
             cause = f"no intrinsic is called {brief(name)}{suggest(name, TensorIntrin.names())}"
             raise UnknownNameError(cause, "call TensorIntrin.register first, also before replaying a trace")
@@ -91,6 +92,11 @@ class TensorIntrin:
     def names() -> list[str]:
         """The names of the shipped intrinsics and of the registered ones."""
         return sorted({*dot_products.SHIPPED, *_REGISTRY})
+
+
+@functools.cache
+def _shipped(name: str) -> TensorIntrin:
+    return TensorIntrin(*dot_products.make_pair(*dot_products.SHIPPED[name]))
 
 
 def _check_signatures(desc: PrimFunc, impl: PrimFunc) -> None:

@@ -15,7 +15,9 @@ from loopwright.schedule.errors import BadArgumentError, StructureError, Unknown
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.legality.concurrency import check_changed_loops
 from loopwright.schedule.rewrite.copies import in_scope
+from loopwright.schedule.rewrite.mapping import buffer_position
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock, rewrite_users
+from loopwright.trace.map_types import BufferIndex
 
 ALIGNMENT_KEY = "buffer_dim_align"
 MAX_ALIGNMENT = 2**20
@@ -59,10 +61,11 @@ def find_owner(stage: ScopedBlock, buffer: Buffer) -> Block:
 
 @primitive("StorageAlign", inputs=("block",), attrs=("buffer_index", "axis", "factor", "offset"))
 def storage_align(
-    sch: ScheduleCore, block: BlockRV | str, buffer_index: int, axis: int, factor: int, offset: int
+    sch: ScheduleCore, block: BlockRV | str, buffer_index: BufferIndex, axis: int, factor: int, offset: int
 ) -> None:
     """Pad a temporary that `block` writes, so that the stride of `axis`, in elements, is `offset` modulo `factor`."""
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    buffer_index = buffer_position(sch, stage, "buffer_index", buffer_index, is_write=True)
     buffer = stage.buffer(buffer_index, is_write=True)
     find_owner(stage, buffer)
     rank = len(buffer.shape)
@@ -83,7 +86,7 @@ def storage_align(
 
 
 @primitive("SetScope", inputs=("block",), attrs=("buffer_index", "storage_scope"))
-def set_scope(sch: ScheduleCore, block: BlockRV | str, buffer_index: int, storage_scope: str) -> None:
+def set_scope(sch: ScheduleCore, block: BlockRV | str, buffer_index: BufferIndex, storage_scope: str) -> None:
     """Move a temporary that `block` writes to another storage scope, and rename it `<buffer>_<scope>`.
 
     Before:                        After sch.set_scope("t", 0, "local"):
@@ -92,6 +95,7 @@ def set_scope(sch: ScheduleCore, block: BlockRV | str, buffer_index: int, storag
             y[i] = t[i] + 1                y[i] = t_local[i] + 1
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    buffer_index = buffer_position(sch, stage, "buffer_index", buffer_index, is_write=True)
     buffer = stage.buffer(buffer_index, is_write=True)
     moved = in_scope(buffer, storage_scope)
     if buffer.scope != storage_scope:

@@ -22,8 +22,10 @@ from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.legality.dataflow import describe, is_by, scope_child
 from loopwright.schedule.legality.instances import check_inits_stay_inside
 from loopwright.schedule.rewrite.copies import Level, find_block, in_scope, redirect
+from loopwright.schedule.rewrite.mapping import buffer_position
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock
 from loopwright.schedule.state.sref import SRef
+from loopwright.trace.map_types import BufferIndex
 
 Blocks = Sequence[BlockRV | str] | None
 
@@ -43,7 +45,11 @@ def reads_of(sch: ScheduleCore, stage: ScopedBlock, buffer: Buffer, blocks: Sequ
 
 @primitive("CacheRead", inputs=("block", "consumer_blocks"), attrs=("read_buffer_index", "storage_scope"))
 def cache_read(
-    sch: ScheduleCore, block: BlockRV | str, read_buffer_index: int, storage_scope: str, consumer_blocks: Blocks = None
+    sch: ScheduleCore,
+    block: BlockRV | str,
+    read_buffer_index: BufferIndex,
+    storage_scope: str,
+    consumer_blocks: Blocks = None,
 ) -> BlockRV:
     """Copy a buffer that `block` reads to a new one, `<buffer>_<scope>`, and return the block that copies.
 
@@ -57,6 +63,7 @@ def cache_read(
                                            y[i] = 2 * x_local[i]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    read_buffer_index = buffer_position(sch, stage, "read_buffer_index", read_buffer_index, is_write=False)
     buffer = stage.buffer(read_buffer_index, is_write=False)
     cache = in_scope(buffer, storage_scope)
     reads = reads_of(sch, stage, buffer, consumer_blocks or [block])
@@ -126,7 +133,11 @@ def _find_snapshot(
 
 @primitive("CacheWrite", inputs=("block", "consumer_blocks"), attrs=("write_buffer_index", "storage_scope"))
 def cache_write(
-    sch: ScheduleCore, block: BlockRV | str, write_buffer_index: int, storage_scope: str, consumer_blocks: Blocks = None
+    sch: ScheduleCore,
+    block: BlockRV | str,
+    write_buffer_index: BufferIndex,
+    storage_scope: str,
+    consumer_blocks: Blocks = None,
 ) -> BlockRV:
     """Make `block` write a new buffer, `<buffer>_<scope>`, and return a block that copies it to the original.
 
@@ -139,6 +150,7 @@ def cache_write(
                                            y[ax0] = y_local[ax0]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    write_buffer_index = buffer_position(sch, stage, "write_buffer_index", write_buffer_index, is_write=True)
     buffer = stage.buffer(write_buffer_index, is_write=True)
     cache, is_own = in_scope(buffer, storage_scope), is_by(stage.block)
     uses = stage.accesses.of(buffer)

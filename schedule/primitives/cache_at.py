@@ -15,9 +15,11 @@ from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.legality.dataflow import describe, is_by
 from loopwright.schedule.primitives.cache import check_cache_is_complete, find_written_box
 from loopwright.schedule.rewrite.copies import Level, find_block, in_scope, redirect
+from loopwright.schedule.rewrite.mapping import buffer_position
 from loopwright.schedule.rewrite.placement import fixed_loops
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock
 from loopwright.schedule.rewrite.wrapping import check_inits_survive, enclose
+from loopwright.trace.map_types import BufferIndex
 
 
 def _level_of(sch: ScheduleCore, loop: LoopRV, block: BlockRV | str) -> Level:
@@ -43,7 +45,7 @@ def _as_one_block(level: Level, copy: Stmt) -> Block:
 
 @primitive("ReadAt", inputs=("loop", "block"), attrs=("read_buffer_index", "storage_scope"))
 def read_at(
-    sch: ScheduleCore, loop: LoopRV, block: BlockRV | str, read_buffer_index: int, storage_scope: str
+    sch: ScheduleCore, loop: LoopRV, block: BlockRV | str, read_buffer_index: BufferIndex, storage_scope: str
 ) -> BlockRV:
     """In each iteration of `loop`, copy what it reads of a buffer to `<buffer>_<scope>`, and return the copying block.
 
@@ -57,6 +59,7 @@ def read_at(
     """
     level = _level_of(sch, loop, block)
     stage = level.stage
+    read_buffer_index = buffer_position(sch, stage, "read_buffer_index", read_buffer_index, is_write=False)
     buffer = stage.buffer(read_buffer_index, is_write=False)
     cache = in_scope(buffer, storage_scope)
     reads = [read for read in stage.accesses.reads(buffer) if level.positions([read])]
@@ -75,7 +78,7 @@ def read_at(
 
 @primitive("WriteAt", inputs=("loop", "block"), attrs=("write_buffer_index", "storage_scope"))
 def write_at(
-    sch: ScheduleCore, loop: LoopRV, block: BlockRV | str, write_buffer_index: int, storage_scope: str
+    sch: ScheduleCore, loop: LoopRV, block: BlockRV | str, write_buffer_index: BufferIndex, storage_scope: str
 ) -> BlockRV:
     """Make `block` write `<buffer>_<scope>`, and return a block that copies that out in each iteration of `loop`.
 
@@ -87,6 +90,7 @@ def write_at(
     """
     level = _level_of(sch, loop, block)
     stage = level.stage
+    write_buffer_index = buffer_position(sch, stage, "write_buffer_index", write_buffer_index, is_write=True)
     buffer = stage.buffer(write_buffer_index, is_write=True)
     cache, is_own = in_scope(buffer, storage_scope), is_by(stage.block)
     moved = [use for use in stage.accesses.of(buffer) if is_own(use)]

@@ -17,11 +17,15 @@ from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.legality.dataflow import describe, is_by
 from loopwright.schedule.legality.instances import check_inits_stay_inside
 from loopwright.schedule.rewrite.copies import Level, find_block, in_scope, redirect, redirect_element
+from loopwright.schedule.rewrite.mapping import buffer_position
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock, edit, path_to
+from loopwright.trace.map_types import BufferIndex
 
 
 @primitive("CacheInplace", inputs=("block",), attrs=("read_buffer_index", "storage_scope"))
-def cache_inplace(sch: ScheduleCore, block: BlockRV | str, read_buffer_index: int, storage_scope: str) -> list[BlockRV]:
+def cache_inplace(
+    sch: ScheduleCore, block: BlockRV | str, read_buffer_index: BufferIndex, storage_scope: str
+) -> list[BlockRV]:
     """Make `block`, which reads and writes a buffer, update `<buffer>_<scope>`. Return the blocks that copy in and out.
 
     Before:                        After sch.cache_inplace("y", 0, "local"):
@@ -33,6 +37,7 @@ def cache_inplace(sch: ScheduleCore, block: BlockRV | str, read_buffer_index: in
                                            y[ax0] = y_local[ax0]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    read_buffer_index = buffer_position(sch, stage, "read_buffer_index", read_buffer_index, is_write=False)
     own, others = _uses(stage, read_buffer_index)
     level = Level.of(stage, stage.site, max((shared_depth(stage.site, use.site) for use in others), default=0))
     if level.positions(own)[0] in level.positions(others):
@@ -43,7 +48,7 @@ def cache_inplace(sch: ScheduleCore, block: BlockRV | str, read_buffer_index: in
 
 @primitive("CacheInplaceAt", inputs=("loop", "block"), attrs=("read_buffer_index", "storage_scope"))
 def cache_inplace_at(
-    sch: ScheduleCore, loop: LoopRV, block: BlockRV | str, read_buffer_index: int, storage_scope: str
+    sch: ScheduleCore, loop: LoopRV, block: BlockRV | str, read_buffer_index: BufferIndex, storage_scope: str
 ) -> list[BlockRV]:
     """Like `cache_inplace`, with both copies made in each iteration of `loop`, of what that iteration touches.
 
@@ -58,6 +63,7 @@ def cache_inplace_at(
                                            y[i] = y_local[i]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    read_buffer_index = buffer_position(sch, stage, "read_buffer_index", read_buffer_index, is_write=False)
     target = stage.loop_in_scope(sch.loop_sref(loop))
     if target not in stage.site.path:
         raise StructureError(f"loop {target.var.name} is not around {stage}", "pass one of get_loops(block)")

@@ -12,7 +12,7 @@ from loopwright.ir.analysis.boxes import Span, bound_accesses, find_exact_box
 from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.arith.index import Digit, Index, combine, of_atom
-from loopwright.ir.expr import Expr, Var
+from loopwright.ir.expr import Buffer, Expr, Var
 from loopwright.ir.outline.sequences import with_inserted
 from loopwright.ir.stmt import For, IterKind, statements
 from loopwright.ir.visit import conjunction
@@ -39,6 +39,7 @@ from loopwright.schedule.rewrite.placement import (
     fixed_loops,
     place,
     solve_iterators,
+    solve_joined_digits,
     unite_solutions,
     without_conditions,
 )
@@ -256,14 +257,22 @@ def compute_at(
         inline_producer(ScopedBlock(sch.state, sref))
 
 
-@primitive("ReverseComputeAt", inputs=("block", "loop"), attrs=("preserve_unit_loops", "index"))
+@primitive("ReverseComputeAt", inputs=("block", "loop"), attrs=("preserve_unit_loops", "index", "legacy"))
 def reverse_compute_at(
-    sch: ScheduleCore, block: BlockRV | str, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+    sch: ScheduleCore,
+    block: BlockRV | str,
+    loop: LoopRV,
+    preserve_unit_loops: bool = False,
+    index: int = -1,
+    *,
+    legacy: bool = False,
 ) -> None:
     """Move a consumer under `loop`, to consume there what one iteration's producers write.
 
     It gets one new loop for each iterator; those of one iteration only with `preserve_unit_loops`. `index` is its
-    position in the loop's body: -1 is the latest possible, and -2 the earliest.
+    position in the loop's body: -1 is the latest possible, and -2 the earliest. Under a thread's loop, it takes what
+    that thread wrote. With `legacy`, it takes what all threads wrote to a shared buffer, and a reshape's iterators get
+    looser ranges.
 
     Before:                        After sch.reverse_compute_at("y", i):
         for i in range(6):             for i in range(6):
@@ -276,25 +285,34 @@ def reverse_compute_at(
         raise BadArgumentError("a sampled compute location is a place for a producer", "pass it to compute_at")
     stage = ScopedBlock(sch.state, sref)
     move = _Move(stage, sch.loop_sref(loop), preserve_unit_loops, index)
-    placement, constraints = _place_consumer(move)
+    placement, constraints = _place_consumer(sch, move, legacy)
     own, guards = find_instance_conditions(stage.placed, placement.point) or ([], [])
     moved = move.finish(placement, [*own, *constraints], guards)
     if move.is_checked:
         check_consumer_moved(stage, moved, move.before)
 
 
-def _place_consumer(move: _Move) -> tuple[Placement, list[Index]]:
+def _place_consumer(sch: ScheduleCore, move: _Move, legacy: bool) -> tuple[Placement, list[Index]]:
     """The instances whose inputs one iteration produces, and the constraints that skip what it leaves out."""
     profile, accesses = move.profile, move.stage.accesses
     stores = _inside((write for buffer in profile.inputs for write in accesses.writes(buffer)), move.loop)
     if not stores:
         cause = f"nothing in loop {move.loop.var.name} writes what {move.stage} reads"
         raise DataflowError(cause, "pass a loop of a producer, or use compute_at to move a producer")
-    placement, sources = move.place(stores, _solve_consumer), group_by_buffer(stores)
+    sources = group_by_buffer(stores)
+    still = sch.choose_legacy(
+        legacy, lambda: {b: fixed_loops(move.site, b) for b in sources}, {b: list(move.site.variables) for b in sources}
+    )
+
+    def solve(move: _Move, writes: list[Access]) -> dict[Var, Span]:
+        joined = _solve_consumer(move, writes, still, joins_digits=True)
+        return sch.choose_legacy(legacy, lambda: _solve_consumer(move, writes, still, joins_digits=False), joined)
+
+    placement = move.place(stores, solve)
     values = {it.var: value for it, value in zip(move.stage.block.iters, placement.point, strict=True)}
     constraints = []
     for buffer, writes in sources.items():
-        fixed, reads = fixed_loops(move.site, buffer), distinct(profile.uses[buffer])
+        fixed, reads = still[buffer], distinct(profile.uses[buffer])
         # The first store to an element, such as a reduction's init, is made whether or not any term follows.
         pinned = writes[0].site.pinned
         is_first_whole = pinned.isdisjoint(fixed) and (pinned or not writes[0].in_init)
@@ -321,13 +339,18 @@ def _among_stores(write: Access, fixed: list[Var], elements: list[list[Index]]) 
     return [constraint for element in elements for constraint in box.constraints_on(joined(element))] if box else []
 
 
-def _solve_consumer(move: _Move, writes: list[Access]) -> dict[Var, Span]:
-    """The instances that load only what `writes` store in one iteration."""
+def _solve_consumer(
+    move: _Move, writes: list[Access], still: dict[Buffer, list[Var]], joins_digits: bool
+) -> dict[Var, Span]:
+    """The instances that load only what `writes` store while the loops in `still` stand still."""
     profile, ranges = move.profile, move.site.loop_ranges
     solved: dict[Var, Span] = {}
     for buffer, group in group_by_buffer(writes).items():
-        produced = bound_accesses(group, fixed_loops(move.site, buffer))
-        for var, span in solve_iterators(profile, profile.uses[buffer], produced, ranges, whole=True).items():
+        produced = bound_accesses(group, still[buffer])
+        found = solve_iterators(profile, profile.uses[buffer], produced, ranges, whole=True)
+        if joins_digits:
+            found |= solve_joined_digits(profile, profile.uses[buffer], produced, ranges, found)
+        for var, span in found.items():
             if var not in solved or ranges.is_less(span.extent, solved[var].extent):
                 solved[var] = span
     return solved

@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from loopwright.ir.analysis.block_properties import profile_of
+from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.arith.conditions import negate, split_condition
 from loopwright.ir.arith.index import Index, to_index
 from loopwright.ir.arith.ranges import Ranges
@@ -57,6 +58,13 @@ def decompose_padding(sch: ScheduleCore, block: BlockRV | str, loop: LoopRV) -> 
     return sch.new_block(stage.sref_of(find_block(fill)))
 
 
+def can_decompose_padding(sch: ScheduleCore, block: BlockRV | str, loop: LoopRV) -> bool:
+    """Whether `decompose_padding` would be accepted. The schedule and its trace stay as they are."""
+    sch.block_sref(block), sch.loop_sref(loop)  # A handle that stands for nothing is an error, and no answer.
+    with sch.trial():
+        return sch.attempt(lambda: decompose_padding(sch, block, loop))
+
+
 def _find_padding(stage: ScopedBlock) -> tuple[Store, Expr, Expr, Expr]:
     """The block's store, the condition for the interior, the value there, and the pad value."""
     store = stage.block.body
@@ -73,13 +81,16 @@ def _find_padding(stage: ScopedBlock) -> tuple[Store, Expr, Expr, Expr]:
 
 
 def _check_stores_are_unseen(stage: ScopedBlock, target: For, store: Store) -> None:
-    """The pad value lands early, and where it does not belong, so nothing in the loop may see it or come before it."""
+    """The pad value lands early, and where it does not belong, so the loop may load only what the block has stored."""
     name, profile = store.buffer.name, profile_of(stage.block, stage.accesses.entry)
-    for use in stage.accesses.under(target):
-        if use.buffer is store.buffer and not (use.is_write and use.block is stage.block):
-            raise DataflowError(
-                f"{describe(use)} uses {name} inside loop {target.var.name}", "choose a loop further in"
-            )
+    uses = stage.accesses.under(target, [store.buffer])
+    own = [use for use in uses if use.is_write and use.block is stage.block]
+    for use in (use for use in uses if use not in own):
+        is_load = not use.is_write and use.block is not stage.block
+        if not (is_load and is_covered(stage.accesses, use, stage.site.depth_of(target), own)):
+            early = f", also where {stage} has not written it" if is_load else ""
+            cause = f"{describe(use)} uses {name} inside loop {target.var.name}{early}"
+            raise DataflowError(cause, "choose a loop further in")
     if profile.reduce or not profile.is_independent or not stays_in_domain(stage.placed):
         raise DataflowError(f"several instances of {stage} may store one element of {name}", "leave the block whole")
 

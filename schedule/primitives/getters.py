@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+import attrs
+
 from loopwright.ir.analysis.declared_regions import touched_buffers
 from loopwright.ir.stmt import Block
 from loopwright.schedule.core import ScheduleCore
@@ -30,11 +32,19 @@ def get_loops(sch: ScheduleCore, block: BlockRV | str) -> list[LoopRV]:
     return [sch.new_loop(make_sref(sref.function, loop)) for loop in sch.state.loops_around(sref)]
 
 
-@primitive("GetChildBlocks", inputs=("block_or_loop",), pure=True)
-def get_child_blocks(sch: ScheduleCore, block_or_loop: BlockRV | LoopRV | str) -> list[BlockRV]:
-    """The blocks under a block or a loop in program order, through loops and not into blocks."""
+@primitive("GetChildBlocks", inputs=("block_or_loop",), attrs=("legacy",), pure=True)
+def get_child_blocks(
+    sch: ScheduleCore, block_or_loop: BlockRV | LoopRV | str, *, legacy: bool = False
+) -> list[BlockRV]:
+    """The blocks under a block or a loop in program order, through loops and not into blocks.
+
+    Those in a block's init are left out, as in TVM, unless `legacy` is set.
+    """
     sref = sch.any_sref(block_or_loop)
-    return _handles(sch, sref.function, child_blocks(sch.state.stmt(sref)))
+    stmt = sch.state.stmt(sref)
+    blocks = child_blocks(stmt)
+    in_body = child_blocks(attrs.evolve(stmt, init=None)) if isinstance(stmt, Block) and stmt.init else blocks
+    return _handles(sch, sref.function, sch.choose_legacy(legacy, lambda: blocks, in_body))
 
 
 def _neighbours(

@@ -17,6 +17,7 @@ from loopwright.ir.arith.index import Digit, Index, combine, of_atom, to_index
 from loopwright.ir.arith.symbolic_bounds import varies
 from loopwright.ir.expr import Buffer, Cast, Expr, Load, Var, find_constant
 from loopwright.ir.limits import MAX_INLINED_NODES
+from loopwright.ir.maps.inverse import BoundMap
 from loopwright.ir.outline.contents import Role
 from loopwright.ir.stmt import IterKind, Stmt, sequence
 from loopwright.ir.transform.map_accesses import map_accesses
@@ -29,6 +30,7 @@ from loopwright.ir.visit import (
     own_expressions,
     substitute,
     substitute_stmt,
+    tree_size,
     walk,
     walk_expr,
 )
@@ -38,6 +40,7 @@ from loopwright.schedule.errors import DataflowError, StructureError
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.legality.dataflow import Stretch, check_same_values, describe, is_by, scope_child
 from loopwright.schedule.legality.instances import runs_each_once, stays_in_domain, uses_its_surroundings
+from loopwright.schedule.rewrite.mapping import iterator_axes
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock, edit
 
 
@@ -81,6 +84,8 @@ def solve_subscripts(
     if iterators - solved.keys() and stays_in_domain(stage.placed):
         solved = {it.var: to_index(it.start) for it in stage.block.iters if find_constant(it.extent) == 1} | solved
         solved = _solve_tiles(stage, equations, solved) | solved
+        if (needed & iterators) - solved.keys():
+            solved = _solve_together(stage, equations) or solved
     if missing := (needed & iterators) - solved.keys():
         cause = (
             f"in {stage}, the subscripts [{', '.join(map(str, pattern))}] do not give the iterator {missing.pop().name}"
@@ -123,6 +128,19 @@ def _solve_tiles(stage: ScopedBlock, equations: list[tuple[Index, Index]], known
         digits = [(i.atom, value) for i, value in equations if isinstance(i.atom, Digit) and i.atom.source.atom is var]
         if domain.simplify(combine((of_atom(digit), digit.divisor) for digit, _ in digits)).atom is var:
             solved[var] = combine((value, digit.divisor) for digit, value in digits)
+    return solved
+
+
+def _solve_together(stage: ScopedBlock, equations: list[tuple[Index, Index]]) -> dict[Var, Index] | None:
+    """All iterators at once, where the subscripts join some and divide the sum again, as a reshape does."""
+    indices = [index for index, _ in equations]
+    bound = BoundMap(iterator_axes(stage.block), indices, stage.accesses.entry)
+    if any(x.has_data or not x.variables <= bound.ranges.limits.keys() for x in indices) or bound.inverse is None:
+        return None
+    solved = {}
+    for (var, start, extent), x in zip(bound.axes, bound.invert([value for _, value in equations]), strict=True):
+        wrapped = (x - start) % extent + start if extent.is_constant and extent.constant > 0 else x
+        solved[var] = min(x, wrapped, key=lambda each: tree_size(each.tree()))
     return solved
 
 
@@ -275,6 +293,8 @@ def _merged_predicate(
     constraints = [tighten(constraint.substitute(bindings)) for constraint in constraints]
     if any(constraint.has_data for constraint in constraints):
         raise StructureError(f"the subscripts of {target.buffer.name} come from data", "leave the blocks as they are")
+    if any(isinstance(atom := to_index(x).atom, Digit) and len(atom.source.terms) > 1 for x in pattern.indices):
+        constraints = list(map(producer.site.ranges.simplify, constraints))  # A reshape and its inverse cancel.
     needed = [constraint for constraint in constraints if not producer.site.ranges.is_nonnegative(constraint)]
     return conjunction([producer.block.predicate, *map(as_condition, needed)])
 

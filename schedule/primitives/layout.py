@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
 from loopwright.ir import operators
@@ -11,7 +13,7 @@ from loopwright.ir.arith.conditions import as_condition
 from loopwright.ir.arith.index import Index, constant, to_index
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.errors import ParseError
-from loopwright.ir.expr import TRUE, Buffer, Const, Load, Var
+from loopwright.ir.expr import TRUE, Buffer, Const, Load, Var, find_constant
 from loopwright.ir.maps.index_map import IndexMap
 from loopwright.ir.maps.inverse import BoundMap
 from loopwright.ir.maps.parameter_layouts import with_layout
@@ -161,9 +163,13 @@ def _check_signature(before: PrimFunc, after: PrimFunc, param: Buffer) -> None:
         )
 
 
-@primitive("TransformBlockLayout", inputs=("block",), attrs=("index_map",))
-def transform_block_layout(sch: ScheduleCore, block: BlockRV | str, index_map: MapAttribute) -> None:
+@primitive("TransformBlockLayout", inputs=("block",), attrs=("index_map", "legacy"))
+def transform_block_layout(
+    sch: ScheduleCore, block: BlockRV | str, index_map: MapAttribute, *, legacy: bool = False
+) -> None:
     """Give `block` the iterators `v0, v1, ... = index_map(*old iterators)`, and one new loop for each.
+
+    Each has the kind of the old ones in it. Those of extent 1 do not count, as in TVM, unless `legacy` is set.
 
     Before:                        After sch.transform_block_layout("y", lambda i, j: (j * 4 + i,)):
         for i, j in T.grid(4, 6):      for ax0 in range(24):
@@ -177,8 +183,11 @@ def transform_block_layout(sch: ScheduleCore, block: BlockRV | str, index_map: M
     depth = len(stage.site.loops) - len(old_loops)
     check_nesting(depth + len(shape))
     loops = [new_loop(f"ax{number}", extent) for number, extent in enumerate(shape)]
-    rows = enumerate(zip(loops, bound.results, strict=True))
-    iters = [BlockIter(Var(f"v{n}", x.var.dtype), x.extent, _kind_of(stage, result)) for n, (x, result) in rows]
+    counted = [it for it in old.iters if find_constant(it.extent) != 1]
+    if all(it.kind is not IterKind.REDUCE for it in counted):
+        counted = list(old.iters)  # A reduction of one term stays a reduction.
+    kinds = sch.choose_legacy(legacy, lambda: _kinds_of(old.iters, bound), _kinds_of(counted, bound))
+    iters = [BlockIter(Var(f"v{n}", x.var.dtype), x.extent, kinds[n]) for n, x in enumerate(loops)]
     if sch.state.enable_check:
         _check_order_is_free(stage, bound, iters, depth)
     box = find_exact_box(stage.site, stage.placed.values, stage.site.variables[:depth])
@@ -203,8 +212,12 @@ def _point(parts: list[BlockIter] | list[For]) -> list[Index]:
     return [to_index(part.var) for part in parts]
 
 
-def _kind_of(stage: ScopedBlock, result: Index) -> IterKind:
-    kinds = {it.kind for it in stage.block.iters if it.var in result.variables}
+def _kinds_of(iters: Sequence[BlockIter], bound: BoundMap) -> list[IterKind]:
+    return [_kind_of(iters, result) for result in bound.results]
+
+
+def _kind_of(iters: Sequence[BlockIter], result: Index) -> IterKind:
+    kinds = {it.kind for it in iters if it.var in result.variables}
     if len(kinds) > 1:
         raise BadArgumentError(
             f"the index {result} mixes iterators of different kinds", "map the spatial and the reduce iterators apart"

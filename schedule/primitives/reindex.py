@@ -11,7 +11,7 @@ from loopwright.ir.analysis.boxes import Span, bound_indices
 from loopwright.ir.analysis.cover import is_covered
 from loopwright.ir.analysis.dependence import distinct
 from loopwright.ir.analysis.iterations.sites import Loop, shared_depth
-from loopwright.ir.arith.index import Index, to_index
+from loopwright.ir.arith.index import Extreme, Index, to_index
 from loopwright.ir.expr import Buffer, Load, Var
 from loopwright.ir.maps.inverse import Axis, BoundMap
 from loopwright.ir.stmt import Block, BlockIter, For, IterKind, Let, Seq, Stmt, Store
@@ -27,6 +27,7 @@ from loopwright.schedule.legality.instances import stays_in_bounds, stays_in_dom
 from loopwright.schedule.rewrite.copies import Level, find_block, in_scope
 from loopwright.schedule.rewrite.mapping import (
     bind_map,
+    buffer_position,
     choose_buffer,
     fit_map,
     iterator_axes,
@@ -37,7 +38,7 @@ from loopwright.schedule.rewrite.mapping import (
 from loopwright.schedule.rewrite.placement import Placement, place
 from loopwright.schedule.rewrite.rebinding import nest
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock
-from loopwright.trace.map_types import BufferArgument, MapInput
+from loopwright.trace.map_types import BufferArgument, BufferIndex, MapInput
 
 
 class _Reindexing:
@@ -88,6 +89,21 @@ class _Reindexing:
             raise StructureError(f"{stage} is not proved to stay inside {name}", self.way_out)
         if rival := next((x for x in self.rivals if self.level.positions([x]) == [self.position]), None):
             raise DataflowError(f"{describe(rival)} uses {name} under the same condition as {stage}", self.way_out)
+
+    def simplified_element(self) -> tuple[Index, ...]:
+        """The element without the iterators that cannot move it.
+
+        As in TVM, one that is a whole subscript stays, and beside a clamp they all do.
+        """
+        axes = iterator_axes(self.stage.block)
+        domain = self.stage.accesses.entry.with_loops(axes)
+        if any(isinstance(atom, Extreme) for index in self.element for atom in index.terms):
+            return self.element
+        units = {var: start for var, start, extent in axes if extent == 1}
+        short = (x if isinstance(x.atom, Var) else domain.simplify(x.substitute(units)) for x in self.element)
+        return tuple(
+            new if new.variables < old.variables else old for new, old in zip(short, self.element, strict=True)
+        )
 
     def axes(self, results: Sequence[Index] = ()) -> list[Axis]:
         """The iterators that the element or `results` use."""
@@ -199,7 +215,7 @@ def _reindex_cache(
 
 @primitive("ReindexCacheRead", inputs=("block", "index_map"), attrs=("read_buffer_index", "storage_scope"))
 def reindex_cache_read(
-    sch: ScheduleCore, block: BlockRV | str, read_buffer_index: int, storage_scope: str, index_map: MapInput
+    sch: ScheduleCore, block: BlockRV | str, read_buffer_index: BufferIndex, storage_scope: str, index_map: MapInput
 ) -> BlockRV:
     """Copy what `block` reads of a buffer to `<buffer>_<scope>[index_map(*iterators)]`. Return the copy's block.
 
@@ -210,12 +226,13 @@ def reindex_cache_read(
                                            y[i, j] = 2 * x_local[i, j]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    read_buffer_index = buffer_position(sch, stage, "read_buffer_index", read_buffer_index, is_write=False)
     return _reindex_cache(sch, stage, read_buffer_index, False, storage_scope, index_map)
 
 
 @primitive("ReindexCacheWrite", inputs=("block", "index_map"), attrs=("write_buffer_index", "storage_scope"))
 def reindex_cache_write(
-    sch: ScheduleCore, block: BlockRV | str, write_buffer_index: int, storage_scope: str, index_map: MapInput
+    sch: ScheduleCore, block: BlockRV | str, write_buffer_index: BufferIndex, storage_scope: str, index_map: MapInput
 ) -> BlockRV:
     """Make `block` write `<buffer>_<scope>[index_map(*iterators)]`, and return a block that copies that to the buffer.
 
@@ -226,15 +243,17 @@ def reindex_cache_write(
                                            y[i, j] = y_local[j, i]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    write_buffer_index = buffer_position(sch, stage, "write_buffer_index", write_buffer_index, is_write=True)
     return _reindex_cache(sch, stage, write_buffer_index, True, storage_scope, index_map)
 
 
-@primitive("ReIndex", inputs=("block",), attrs=("buffer",))
-def reindex(sch: ScheduleCore, block: BlockRV | str, buffer: BufferArgument) -> BlockRV:
+@primitive("ReIndex", inputs=("block",), attrs=("buffer", "legacy"))
+def reindex(sch: ScheduleCore, block: BlockRV | str, buffer: BufferArgument, *, legacy: bool = False) -> BlockRV:
     """Give `block` a cache, `<buffer>_reindex`, with one axis for each iterator in its access. Return the copy's block.
 
     `buffer` is ("read", index), ("write", index) or a name. The block is `<buffer>_reindex` for a write, and
-    `<buffer>_reindex_reindex` for a read.
+    `<buffer>_reindex_reindex` for a read. An iterator that cannot change its subscript, as in `f // 6` with `f < 6`,
+    gets no axis, unless `legacy` is set.
 
     Before:                        After sch.reindex("y", ("read", 0)):
         for i, k in T.grid(4, 3):      for ax0, ax1 in T.grid(4, 3):
@@ -245,6 +264,7 @@ def reindex(sch: ScheduleCore, block: BlockRV | str, buffer: BufferArgument) -> 
     stage = ScopedBlock(sch.state, sch.block_sref(block))
     old, is_write = choose_buffer(sch, stage, buffer)
     reindexing = _Reindexing(stage, old, is_write)
+    reindexing.element = sch.choose_legacy(legacy, lambda: reindexing.element, reindexing.simplified_element())
     axes = reindexing.axes()
     bound, shape = bind_map(stage, axes, [to_index(var) - start for var, start, _ in axes])
     cache = new_buffer(stage, f"{old.name[:200]}_reindex", shape, old.dtype, old.scope)

@@ -15,11 +15,13 @@ from loopwright.schedule.errors import BadArgumentError
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.legality.concurrency import check_changed_loops
 from loopwright.schedule.primitives.annotate import find_owner
+from loopwright.schedule.rewrite.mapping import buffer_position
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock, rewrite_users
+from loopwright.trace.map_types import BufferIndex
 
 
 @primitive("UnsafeSetDType", inputs=("block",), attrs=("buffer_index", "dtype"))
-def unsafe_set_dtype(sch: ScheduleCore, block: BlockRV | str, buffer_index: int, dtype: str) -> None:
+def unsafe_set_dtype(sch: ScheduleCore, block: BlockRV | str, buffer_index: BufferIndex, dtype: str) -> None:
     """Store a temporary that `block` writes as `dtype`, with a cast at each store and each load.
 
     This changes the results, unless `dtype` holds every value that is stored.
@@ -30,6 +32,7 @@ def unsafe_set_dtype(sch: ScheduleCore, block: BlockRV | str, buffer_index: int,
             y[i] = t[i] + 1                y[i] = T.float32(t[i]) + 1
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    buffer_index = buffer_position(sch, stage, "buffer_index", buffer_index, is_write=True)
     old = stage.buffer(buffer_index, is_write=True)
     if dtype not in BITS:
         raise BadArgumentError(f"{dtype[:80]!r} is not an element type", f"use one of {', '.join(BITS)}")

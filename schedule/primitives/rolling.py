@@ -1,8 +1,4 @@
-"""Keeping only a moving window of a producer's output, and computing each element of it once.
-
-If one iteration of a loop touches at most W neighbouring indices along an axis, and that window only ever moves one
-way, then no two elements that are alive at once are equal modulo W.
-"""
+"""Keeping only a moving window of a producer's output, and computing each element of it once."""
 
 from __future__ import annotations
 
@@ -12,14 +8,14 @@ import attrs
 
 from loopwright.ir.analysis.accesses import Access, Accesses
 from loopwright.ir.analysis.block_properties import profile_of
-from loopwright.ir.analysis.boxes import bound_accesses, widest_extent
+from loopwright.ir.analysis.boxes import bound_accesses
 from loopwright.ir.analysis.cover import is_covered
-from loopwright.ir.analysis.dependence import distinct
+from loopwright.ir.analysis.dependence import Conflict, distinct
 from loopwright.ir.analysis.iterations.sites import Loop, shared_depth
 from loopwright.ir.arith.conditions import compare
-from loopwright.ir.arith.index import Index, to_index
+from loopwright.ir.arith.index import to_index
 from loopwright.ir.arith.symbolic_bounds import varies
-from loopwright.ir.expr import Binary, Buffer, Expr, Load
+from loopwright.ir.expr import Binary, Buffer, Expr, Load, integer
 from loopwright.ir.stmt import Stmt
 from loopwright.ir.transform.map_accesses import map_accesses
 from loopwright.ir.visit import conjunction
@@ -27,11 +23,13 @@ from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import DataflowError, StructureError
 from loopwright.schedule.handles import BlockRV
-from loopwright.schedule.legality.dataflow import Stretch, describe
+from loopwright.schedule.legality.dataflow import Stretch, describe, is_by
 from loopwright.schedule.legality.instances import has_whole_folds, stays_in_bounds
+from loopwright.schedule.legality.windows import find_slope, find_width, without_windows
 from loopwright.schedule.primitives.compute_at import check_movable
-from loopwright.schedule.rewrite.mapping import relist
+from loopwright.schedule.rewrite.mapping import buffer_position, relist
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock, edit
+from loopwright.trace.map_types import BufferIndex
 
 _ATTACH_FIRST = "compute_at the block under a loop of its consumer whose tiles overlap, then roll it"
 
@@ -47,7 +45,7 @@ class _Overlap:
 
 
 @primitive("RollingBuffer", inputs=("block",), attrs=("write_buffer_index",))
-def rolling_buffer(sch: ScheduleCore, block: BlockRV | str, write_buffer_index: int) -> None:
+def rolling_buffer(sch: ScheduleCore, block: BlockRV | str, write_buffer_index: BufferIndex) -> None:
     """Shrink the output of a producer that recomputes overlapping tiles to a circular window, and skip the recomputing.
 
     Along a chain of stages these windows grow, and `lw.build` shrinks them again on a CPU. `slide` makes them small
@@ -61,6 +59,7 @@ def rolling_buffer(sch: ScheduleCore, block: BlockRV | str, write_buffer_index: 
                                                   y[i] = t[i % 2] + t[(i + 1) % 2]
     """
     stage = ScopedBlock(sch.state, sch.block_sref(block))
+    write_buffer_index = buffer_position(sch, stage, "write_buffer_index", write_buffer_index, is_write=True)
     buffer = stage.buffer(write_buffer_index, is_write=True)
     uses = stage.accesses.of(buffer)
     readers = [use for use in uses if not use.is_under(stage.block)]
@@ -71,13 +70,15 @@ def rolling_buffer(sch: ScheduleCore, block: BlockRV | str, write_buffer_index: 
         raise StructureError(f"no loop around {stage} and its consumers has tiles that overlap", _ATTACH_FIRST)
     if sch.state.enable_check:
         _check_is_function(stage, buffer, readers)
-    width = _find_width(uses, overlaps[0])
+    axis, name = overlaps[0].axis, overlaps[0].loop.var.name
+    if (width := find_width(uses, axis, overlaps[0].depth)) is None:
+        cause = f"the window of {buffer.name} does not have a constant size and move steadily with {name}"
+        raise StructureError(cause, _ATTACH_FIRST)
     bodies = (_skipping(stage, buffer, overlaps[:count]) for count in range(len(overlaps), 0, -1))
     if (body := next(filter(None, bodies), None)) is None:
         cause = f"a consumer reads elements of {buffer.name} that no earlier iteration of the window computes"
         raise DataflowError(cause, _ATTACH_FIRST)
-    axis = overlaps[0].axis
-    rolled = Buffer(buffer.name, _with(buffer.shape, axis, width.compact()), buffer.dtype, buffer.scope)
+    rolled = Buffer(buffer.name, _with(buffer.shape, axis, integer(width)), buffer.dtype, buffer.scope)
 
     def wrap(load: Load) -> Load:
         if load.buffer is not buffer:
@@ -92,38 +93,29 @@ def _with(items: tuple[Expr, ...], position: int, item: Expr) -> tuple[Expr, ...
 
 
 def _find_overlaps(stage: ScopedBlock, buffer: Buffer, depth: int) -> list[_Overlap]:
-    """For each axis, the innermost of `depth` loops that moves the tile along it, if by less than its extent."""
+    """For each axis, the innermost of `depth` loops that moves the tile along it, if by less than its extent.
+
+    Loops that move it by uneven steps, as above an upsampling, count only if there are no others.
+    """
     writes = stage.accesses.writes(buffer)
     fixed, point = stage.site.variables[:depth], writes[0].indices
     if any(write.indices != point or write.site.variables != stage.site.variables for write in writes):
         raise StructureError(f"{buffer.name} is not written one element at a time by {stage} alone", _ATTACH_FIRST)
     unguarded = attrs.evolve(writes[0], site=attrs.evolve(stage.site, constraints=()))
-    overlaps = []
+    overlaps, uneven = list[_Overlap](), list[_Overlap]()
     for axis, span in enumerate(bound_accesses([unguarded], fixed)):
         if span is None or span.extent.terms or not (moving := stage.site.loops_in([span.low])):
             continue
         loop, extent = moving[-1], span.extent.constant
-        step = span.low.terms.get(loop.var, 0)
-        if 0 < abs(step) < extent and not varies(span.low.without(loop.var), {loop.var}):
+        step = span.low - span.low.substitute({loop.var: to_index(loop.var) - 1})
+        if (slope := find_slope(span.low, loop.var)) and abs(slope) < extent:
             offset = point[axis] - span.low
-            is_beyond = compare("<=", extent - step, offset) if step > 0 else compare("<", offset, -step)
+            is_beyond = compare("<=", extent - step, offset) if slope > 0 else compare("<", offset, -step)
             is_new = Binary("or", compare("<", to_index(loop.var), loop.start + 1), is_beyond, "bool")
-            overlaps.append(_Overlap(loop, stage.site.loops.index(loop), axis, is_new))
-    return sorted(overlaps, key=lambda overlap: overlap.depth)
-
-
-def _find_width(uses: Sequence[Access], overlap: _Overlap) -> Index:
-    site, var = uses[0].site, overlap.loop.var
-    fixed = site.variables[: overlap.depth + 1]
-    loose = [
-        attrs.evolve(use, site=attrs.evolve(use.site, constraints=())) if not use.in_init else None for use in uses
-    ]
-    span = bound_accesses([use for use in loose if use], fixed)[overlap.axis]
-    width = None if span is None else widest_extent(span, fixed, site.outer_ranges(fixed))
-    if span is None or width is None or width.terms or width.constant < 1 or varies(span.low.without(var), {var}):
-        cause = f"the window of {uses[0].buffer.name} does not have a constant size and move steadily with {var.name}"
-        raise StructureError(cause, _ATTACH_FIRST)
-    return width
+            (uneven if varies(span.low.without(loop.var), {loop.var}) else overlaps).append(
+                _Overlap(loop, stage.site.loops.index(loop), axis, is_new)
+            )
+    return sorted(overlaps or uneven, key=lambda overlap: overlap.depth)
 
 
 def _skipping(stage: ScopedBlock, buffer: Buffer, overlaps: Sequence[_Overlap]) -> Stmt | None:
@@ -149,8 +141,13 @@ def _check_is_function(stage: ScopedBlock, buffer: Buffer, readers: Sequence[Acc
         raise DataflowError(f"the consumers of {stage} see unfinished results", way_out)
     if not all(stays_in_bounds(use) for use in distinct(accesses.of(buffer))):
         raise StructureError(f"an access is not proved to stay inside {buffer.name}", way_out)
-    stretch = Stretch.between(accesses, [stage.site])
-    for read in distinct(use for use in accesses.under(stage.block) if use.buffer in profile.inputs):
-        if conflict := stretch.find_later_write(read):
-            cause = f"{stage} may see other values of {read.buffer.name} each time: {conflict} later"
-            raise DataflowError(cause, "roll the consumers' buffers before their producers'")
+    if (conflict := _find_changing_input(stage, accesses)) and _find_changing_input(stage, without_windows(stage)):
+        cause = f"{stage} may see other values of {conflict.first.buffer.name} each time: {conflict} later"
+        raise DataflowError(cause, "roll the consumers' buffers before their producers'")
+
+
+def _find_changing_input(stage: ScopedBlock, accesses: Accesses) -> Conflict | None:
+    inputs, is_own = profile_of(stage.block, accesses.entry).inputs, is_by(stage.block)
+    reads = distinct(use for buffer in inputs for use in accesses.reads(buffer) if is_own(use))
+    stretch = Stretch.between(accesses, [read.site for read in reads]) if reads else None
+    return next(filter(None, map(stretch.find_later_write, reads)), None) if stretch else None

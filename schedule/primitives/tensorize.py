@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
 import attrs
 
 from loopwright.ir.analysis.accesses import collect_accesses
+from loopwright.ir.analysis.boxes import bound_indices
 from loopwright.ir.expr import Buffer, Load
 from loopwright.ir.stmt import Block
 from loopwright.ir.transform.map_accesses import map_accesses
@@ -39,7 +41,7 @@ def tensorize(
     state, sref, intrinsic = sch.state, sch.any_sref(block_or_loop), TensorIntrin.get(tensor_intrin)
     stage = ScopedBlock(state, blockize_loop(state, sref, preserve_unit_iters) if sref.is_loop else sref)
     try:
-        views = match_description(intrinsic.desc, stage.block.body, stage.accesses.entry)
+        views = _match(intrinsic, stage)
     except NoMatchError as error:
         way_out = "split and reorder the loops to be the description's; pad_einsum removes the guard of a ragged tile"
         raise StructureError(f"{stage} is not what {tensor_intrin} describes: {error}", way_out) from None
@@ -58,6 +60,17 @@ def tensorize(
     allocations, annotations = block.allocations + root.allocations, {**root.annotations, **block.annotations}
     state.replace(stage.sref, attrs.evolve(block, body=root.body, allocations=allocations, annotations=annotations))
     check_changed_loops(state, sref.function, before)
+
+
+def _match(intrinsic: TensorIntrin, stage: ScopedBlock) -> dict[Buffer, View]:
+    """The windows of the operands. The values that the block's iterators take may show that an offset cancels."""
+    ranges = stage.accesses.entry
+    with contextlib.suppress(NoMatchError):
+        return match_description(intrinsic.desc, stage.block.body, ranges)
+    for it, span in zip(stage.block.iters, bound_indices(stage.site, stage.placed.values, ()), strict=True):
+        if span is not None and not span.extent.has_data:
+            ranges = ranges.with_loop(it.var, span.low, span.extent)
+    return match_description(intrinsic.desc, stage.block.body, ranges)
 
 
 def _check_operands_are_apart(intrinsic: TensorIntrin, views: Mapping[Buffer, View]) -> None:

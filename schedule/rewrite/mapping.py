@@ -39,6 +39,19 @@ def choose_buffer(sch: ScheduleCore, stage: ScopedBlock, choice: object) -> tupl
     return stage.buffer(choice.index, choice.is_write), choice.is_write
 
 
+def buffer_position(sch: ScheduleCore, stage: ScopedBlock, parameter: str, given: object, is_write: bool) -> int:
+    """The position, in the block's writes or reads, of a buffer that may be given by name. The step records that."""
+    if isinstance(given, int):
+        return given
+    listed = [region.buffer for region in (block_writes if is_write else block_reads)(stage.block)]
+    if len(named := {buffer for buffer in listed if buffer.name == given}) != 1:
+        options = ", ".join(f"{position} for {buffer.name}" for position, buffer in enumerate(listed))
+        cause = f"{stage} {'writes' if is_write else 'reads'} {len(named) or 'no'} buffers named {str(given)[:200]}"
+        raise UnknownNameError(cause, f"pass {options}" if options else "choose another block")
+    sch.record_argument(parameter, position := listed.index(named.pop()))
+    return position
+
+
 def with_arity(given: MapLike, count: int, subject: str, kind: type[IndexMap] = IndexMap) -> IndexMap:
     """The map of an argument, which must take `count` indices: one for each of `subject`."""
     way_out = f"pass a function of {count} indices, one for each {subject}"

@@ -12,7 +12,7 @@ from loopwright.ir.analysis.boxes import Span, bound_accesses, unite, widest_ext
 from loopwright.ir.analysis.dependence import spans_loop
 from loopwright.ir.analysis.iterations.sites import Site
 from loopwright.ir.arith.conditions import as_condition, tighten
-from loopwright.ir.arith.index import Digit, Index, of_atom, to_index
+from loopwright.ir.arith.index import Digit, Index, combine, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.arith.symbolic_bounds import varies
 from loopwright.ir.expr import Buffer, Expr, Var
@@ -103,6 +103,28 @@ def solve_iterators(
         near, far = (own.low, own.high) if whole else (own.high, own.low)
         solved = _invert(moving, Span(span.low - near + moving, span.high - far + moving), domain, ranges) | solved
     return solved
+
+
+def solve_joined_digits(
+    profile: Profile, uses: Sequence[Access], region: Sequence[Span | None], ranges: Ranges, known: Mapping[Var, Span]
+) -> dict[Var, Span]:
+    """Ranges tighter than the `known` ones, from the axes that are digits of one index, as in [f // 8, f % 8]."""
+    domain = {it.var: it for it in profile.spatial + profile.reduce}
+    if len({use.indices for use in uses}) != 1:
+        return {}
+    inside = ranges.with_loops((it.var, to_index(it.start), to_index(it.extent)) for it in domain.values())
+    groups: dict[Index, list[tuple[Digit, Span]]] = {}
+    for index, span in zip(uses[0].indices, region, strict=True):
+        if isinstance(digit := index.atom, Digit) and span and all(atom in domain for atom in digit.source.terms):
+            groups.setdefault(digit.source, []).append((digit, span))
+    solved: dict[Var, Span] = {}
+    for source, digits in groups.items():
+        if inside.simplify(combine((of_atom(digit), digit.divisor) for digit, _ in digits)) == source:
+            low = combine((span.low, digit.divisor) for digit, span in digits) - source.constant
+            high = combine((span.high, digit.divisor) for digit, span in digits) - source.constant
+            solved |= _invert(Index(source.terms), Span(ranges.simplify(low), ranges.simplify(high)), domain, ranges)
+    widths = {var: known[var].extent if var in known else to_index(domain[var].extent) for var in solved}
+    return {var: span for var, span in solved.items() if ranges.is_less(span.extent, widths[var])}
 
 
 def _invert(index: Index, span: Span, domain: Mapping[Var, BlockIter], ranges: Ranges) -> dict[Var, Span]:

@@ -137,13 +137,13 @@ def test_a_change_to_any_byte_of_a_binary_file_is_noticed(file):
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("dense.lwt", b"version\x01", b"version\x02"),
-        ("dense.json", b'n": 1', b'n": 2'),
-        ("dense.py", b'", 1]', b'", 2]'),
+        ("dense.lwt", b"version\x01", b"version\x03"),
+        ("dense.json", b'n": 1', b'n": 3'),
+        ("dense.py", b'", 1]', b'", 3]'),
     ],
 )
 def test_a_later_version_is_too_new(name, old, new, file):
-    with pytest.raises(lw.TraceError, match="too new: it has format version 2"):
+    with pytest.raises(lw.TraceError, match="too new: it has format version 3"):
         lw.Trace.load(file(version_1(name).read_bytes().replace(old, new, 1)))
 
 

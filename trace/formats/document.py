@@ -21,7 +21,7 @@ from loopwright.trace.values import PLAIN_DATA, MismatchError
 from loopwright.trace.variables import label
 
 FORMAT = "loopwright-trace"
-VERSION = 1
+VERSION = 2
 _CONTENT = ("program", "instructions", "decisions", "metadata")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = r"//[^\n]*+|#[^\n]*+|/\*(?:[^*]|\*(?!/))*+(?:\*/)?"
@@ -35,11 +35,12 @@ class Document:
     instructions: Any
     decisions: Any
     metadata: dict[str, Any]
+    version: int = VERSION
 
     def checksum(self) -> str:
         import msgpack
 
-        content = [VERSION, self.program, self.instructions, self.decisions, self.metadata]
+        content = [self.version, self.program, self.instructions, self.decisions, self.metadata]
         try:
             return hashlib.sha256(msgpack.packb(content)).hexdigest()
         except (ValueError, OverflowError, TypeError) as error:
@@ -48,7 +49,7 @@ class Document:
     def to_msgpack(self) -> bytes:
         import msgpack
 
-        fields = {"format": FORMAT, "version": VERSION, **attrs.asdict(self, recurse=False)}
+        fields = {"format": FORMAT, "version": self.version, **{key: getattr(self, key) for key in _CONTENT}}
         return bytes(msgpack.packb({**fields, "checksum": self.checksum()}))
 
     def to_json(self) -> str:
@@ -62,7 +63,7 @@ class Document:
 
         fields = {
             "format": dumps(FORMAT),
-            "version": dumps(VERSION),
+            "version": dumps(self.version),
             "program": "null" if self.program is None else rows(self.program.split("\n")),
             "instructions": rows(self.instructions),
             "decisions": rows(self.decisions),
@@ -85,14 +86,14 @@ def to_python(calls: Sequence[str], program: str | None, metadata: dict[str, Any
     return "\n\n\n".join(parts)
 
 
-def check_python_version(text: str) -> bool:
-    """Whether Python text is a file of ours. The version is checked first, as a later one may not parse as this one."""
+def find_python_version(text: str) -> int | None:
+    """The version of Python text that is a file of ours. It is checked first, as a later one may not parse."""
     found = re.search(rf"""^FORMAT\s*=\s*[\[(]\s*["']{FORMAT}["']\s*,\s*(\d{{1,9}})""", text, re.MULTILINE)
     if found:
         _check_version(int(found[1]))
         if not re.search(r"""^PROGRAM\s*=\s*(None|["']{3}|["'][^"'])""", text, re.MULTILINE):
             raise TraceError("the file is cut short: it does not end with PROGRAM")
-    return found is not None
+    return int(found[1]) if found else None
 
 
 def from_constants(constants: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
@@ -127,7 +128,8 @@ def from_msgpack(data: bytes) -> Document:
     _check_version(fields.get("version"))
     if fields.keys() != {"format", "version", "checksum", *_CONTENT} or unpacker.tell() < len(data):
         raise TraceError("the file is corrupted: it does not have the fields of a trace file, and only those")
-    return _checked(Document(*(fields[key] for key in _CONTENT)), fields["checksum"], "")
+    document = Document(**{key: fields[key] for key in (*_CONTENT, "version")})
+    return _checked(document, fields["checksum"], "")
 
 
 def looks_like_json(text: str) -> bool:
@@ -168,7 +170,9 @@ def from_fields(fields: Mapping[Any, Any]) -> Document:
     program = fields.get("program")
     if isinstance(program, list) and all(isinstance(line, str) for line in program):
         program = "\n".join(program)
-    document = Document(program, fields["instructions"], fields["decisions"], fields.get("metadata", {}))
+    document = Document(
+        program, fields["instructions"], fields["decisions"], fields.get("metadata", {}), fields["version"]
+    )
     checksum = fields.get("checksum")
     return _checked(document, False if checksum is None else checksum, '; after an edit, delete "checksum"')
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from loopwright.trace.formats.naming import name_variables
 from loopwright.trace.instruction import Instruction, format_value
+from loopwright.trace.legacy import is_unwritten
 from loopwright.trace.tvm.releases import method_in_text, prints_positionally
 from loopwright.trace.variables import RandomVariable
 
@@ -29,9 +30,11 @@ def _write_call(inst: Instruction, decision: Any, names: Mapping[RandomVariable,
     parts: list[str] = []
     for index, parameter in enumerate(kind.parameters):
         value = decision if parameter is kind.decision else inst.arguments[parameter.name]
+        if is_unwritten(kind, parameter.name, value):
+            continue
         if parameter.is_variadic:
             parts.extend(format_value(item, name) for item in value)
-        elif index < variadic_at or prints_positionally(kind):
+        elif index < variadic_at or (prints_positionally(kind) and index == 0):
             parts.append(format_value(value, name))
         elif not (parameter.default is None and value in (None, ())):
             parts.append(f"{parameter.name}={format_value(value, name)}")

@@ -26,7 +26,9 @@ import attrs
 from loopwright.ir.errors import ArgumentError, brief
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.text.parser import parse
+from loopwright.trace.formats.document import VERSION
 from loopwright.trace.formats.files import check_path
+from loopwright.trace.legacy import migrate_json
 from loopwright.tuning.errors import DatabaseError
 from loopwright.tuning.records.rows import make_rows
 from loopwright.tuning.search.decisions import Choice, Site
@@ -47,9 +49,14 @@ _TABLES = {
         trace TEXT NOT NULL, choices TEXT NOT NULL, features TEXT NOT NULL, status TEXT NOT NULL, seconds REAL,
         message TEXT NOT NULL, elapsed REAL NOT NULL""",
 }
-_ADDED_COLUMNS = {"timing": ("workloads", "TEXT"), "samples": ("trials", "TEXT"), "build_seconds": ("trials", "REAL")}
+_ADDED_COLUMNS = {
+    "timing": ("workloads", "TEXT"),
+    "samples": ("trials", "TEXT"),
+    "build_seconds": ("trials", "REAL"),
+    "format": ("trials", "INTEGER"),
+}
 _WORKLOAD = "program, sizes, target, machine, name, extents, timing"
-_TRIAL = "fingerprint, trace, choices, features, status, seconds, message, elapsed, samples, build_seconds"
+_TRIAL = "fingerprint, trace, choices, features, status, seconds, message, elapsed, samples, build_seconds, format"
 _IS_WORKLOAD = "program = ? AND sizes = ? AND target = ? AND machine = ?"
 _JOINED = "trials JOIN runs ON runs.id = run JOIN workloads ON workloads.id = workload"
 _Item = TypeVar("_Item")
@@ -183,7 +190,7 @@ class Database:
             return self._connection.execute(query, (label, str(seed), time.time(), *_key(workload))).lastrowid or 0
 
     def add(self, run: int, *trials: Trial) -> None:
-        query = f"INSERT INTO trials (run, {_TRIAL}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        query = f"INSERT INTO trials (run, {_TRIAL}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self._add_missing_columns()
         with self._transaction():
             self._connection.executemany(query, [(run, *_write_trial(trial)) for trial in trials])
@@ -334,7 +341,7 @@ def _write_trial(trial: Trial) -> tuple[object, ...]:
         json.dumps(trial.samples),
         trial.build_seconds,
     )
-    return trial.fingerprint, trial.trace, choices, json.dumps(trial.features), *outcome
+    return trial.fingerprint, trial.trace, choices, json.dumps(trial.features), *outcome, VERSION
 
 
 def _read_trial(
@@ -348,7 +355,10 @@ def _read_trial(
     elapsed: Any,
     samples: str | None,
     build_seconds: Any,
+    version: int | None,
 ) -> Trial:
+    """A row that gives no `version` for its trace was written in version 1."""
+    trace = str(trace) if version else migrate_json(str(trace))
     if status not in typing.get_args(Status):
         raise ValueError(f"unknown status {status!r}")
     if (seconds is not None) != (status in ("ok", "slow", "told")) or not (seconds is None or 0 < seconds < math.inf):
@@ -356,7 +366,7 @@ def _read_trial(
     values = {name: float(value) for name, value in json.loads(features).items()}
     taken = tuple(_read_choice(*entry) for entry in json.loads(choices))
     details = tuple(map(float, json.loads(samples or "[]"))), None if build_seconds is None else float(build_seconds)
-    return Trial(str(fingerprint), str(trace), taken, values, status, seconds, str(message), float(elapsed), *details)
+    return Trial(str(fingerprint), trace, taken, values, status, seconds, str(message), float(elapsed), *details)
 
 
 def _read_choice(

@@ -12,6 +12,7 @@ import attrs
 from loopwright.ir.lazy import cached_property
 from loopwright.ir.stmt import PrimFunc
 from loopwright.schedule.schedule import Schedule
+from loopwright.trace.legacy import migrate_json
 from loopwright.trace.replay import AdaptationWarning
 from loopwright.trace.trace import Trace
 from loopwright.tuning.search.decisions import Choice, Decision
@@ -90,8 +91,8 @@ class Trial:
         return Trial, attrs.astuple(self, recurse=False)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        """Open a pickle of the first release, which has no samples."""
-        Trial.__init__(self, **fields)
+        """Open a pickle of the first release, which has no samples and a trace of version 1."""
+        Trial.__init__(self, **{**fields, "trace": migrate_json(fields["trace"])})
 
     @property
     def decisions(self) -> dict[str, Decision]:

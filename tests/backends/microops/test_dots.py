@@ -50,7 +50,8 @@ def test_exact_over_the_full_range(name, target):
 
 
 def test_every_shipped_name_passes_the_check_at_registration():
-    assert [int(lw.TensorIntrin.get(name).desc.params[2].shape[0]) for name in SHIPPED] == [4, 8, 16] * 2 + [16] * 2
+    lanes = [int(lw.TensorIntrin.get(name).desc.params[2].shape[0]) for name in SHIPPED]
+    assert lanes == [4, 8, 16] * 2 + [16] * 2 + [4] * 4 + [32] * 3 + [1] * 5
 
 
 @pytest.mark.parametrize(

@@ -43,10 +43,10 @@ def test_argmax_that_breaks_ties_by_index_is_a_reduction(columns):
     assert_keeps_result(func, sch)
 
 
-def test_argmax_that_keeps_the_first_seen_is_decomposed_but_not_factored():
+def test_argmax_that_keeps_the_first_seen_is_decomposed_but_not_interleaved():
     sch = checked(func := argmax("M[vi] >= A[vi, vk]"))
     outer, inner = sch.split(sch.get_loops("y")[1], [None, 2])
-    assert_refused(sch, lambda: sch.rfactor(inner, 0), DataflowError, "any order")
+    assert_refused(sch, lambda: sch.rfactor(inner, 0), DataflowError, "the order of its terms")
     sch.decompose_reduction("y", outer)
     assert_keeps_result(func, sch)
 

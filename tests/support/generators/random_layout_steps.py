@@ -6,7 +6,7 @@ from loopwright import ScheduleError
 from loopwright.ir.analysis.declared_regions import block_reads, block_writes
 from loopwright.ir.expr import Select
 from loopwright.ir.visit import free_variables
-from support.generators.random_steps import SCOPES, step
+from support.generators.random_steps import SCOPES, NotApplicable, step
 
 
 def random_map(pick, axes):
@@ -62,7 +62,7 @@ def transform_block_layout(sch, pick):
 @step(2)
 def reindex(sch, pick):
     side = pick.one_of(["read", "write"])
-    sch.reindex(pick.block, (side, random_region(sch, pick, side)[0]))
+    sch.reindex(pick.block, (side, random_region(sch, pick, side)[0]), legacy=pick.legacy())
 
 
 @step(2)
@@ -89,7 +89,7 @@ def cache_inplace(sch, pick):
 
 @step(1)
 def cache_index(sch, pick):
-    sch.cache_index(pick.block, "global", pick.one_of([0, 0, 2]))
+    sch.cache_index(pick.block, "global", pick.one_of([0, 0, 2]), legacy=pick.legacy())
 
 
 @step(3)
@@ -100,7 +100,10 @@ def pad_einsum(sch, pick):
 @step(3)
 def decompose_padding(sch, pick):
     block = pick.prefer(lambda block: isinstance(getattr(sch.get(block).body, "value", None), Select))
-    sch.decompose_padding(block, pick.loop())
+    if pick.flag():
+        with contextlib.suppress(ScheduleError, NotApplicable):
+            sch.compute_at(block, pick.loop_of_one(sch.get_consumers(block)))
+    sch.decompose_padding(block, pick.one_of(sch.get_loops(block)))
 
 
 @step(3)

@@ -134,6 +134,7 @@ class _Generator:
         a, b = (self.rng.choice(axes).position if axes else "1" for _ in range(2))
         forms = [f"{a} - 1", f"{a} + 1", f"{a} + {b}", f"{a} * 2", f"{a} // 2", f"({a} - 3) // 2", f"{a} - {b}"]
         forms += [f"3 - {a}", f"{a} * {b}", f"{a} % 3", f"{a} * 3 + {b}", f"T.min({a}, 2)"]
+        forms.append(f'T.Cast("int32", T.floor(T.Cast("float32", {a}) * 0.5))')
         if axes and self.chance(0.15):
             axis = self.rng.choice(axes)
             return f"{self.new_array([axis.extent], is_index=True).name}[{axis.position}]"
@@ -189,6 +190,18 @@ class _Generator:
         target = self.new_output([axis.extent for axis in order], bound=2 * bound + LARGEST_INPUT)
         own = self.element(target, order)
         self.emit(target.name, order, self.odd_body(own, value, axes) if self.chance(0.14) else [f"{own} = {value}"])
+
+    def reshape_stage(self):
+        """The elements of an array in row-major order, or the first of them, in another shape."""
+        source = self.source()
+        sizes = [extent.least for extent in source.shape]
+        if not sizes or min(sizes) < 1 or any(isinstance(extent.size, str) for extent in source.shape):
+            return self.map_stage()
+        columns = self.rng.choice([n for n in (1, 2, 3, 4, 6) if n <= math.prod(sizes)])
+        axes = [Axis("i", Extent(math.prod(sizes) // columns)), Axis("j", Extent(columns))]
+        digits = [f"(vi * {columns} + vj) // {math.prod(sizes[n + 1 :])} % {size}" for n, size in enumerate(sizes)]
+        target = self.new_output([axis.extent for axis in axes], bound=source.bound + 1)
+        return self.emit(target.name, axes, [f"{self.element(target, axes)} = {source.name}[{', '.join(digits)}] + 1"])
 
     def odd_body(self, own, value, axes):
         """Another way to write an element: in branches, in several statements, or through an inner loop or block."""
@@ -307,6 +320,7 @@ class _Generator:
 
     def program(self):
         stages = [self.map_stage] * 5 + [self.reduce_stage] * 4 + [self.update_stage] * 2 + [self.argmax_stage]
+        stages.append(self.reshape_stage)
         for _ in range(self.rng.choice([1, 2, 2, 2, 3, 3, 4])):
             self.rng.choice(stages)()
         self.written[-1].is_parameter = True

@@ -54,6 +54,9 @@ class Chooser:
     def read_index(self):
         return self.one_of(range(len(block_reads(self.sch.get(self.block)))))
 
+    def legacy(self):
+        return self.rng.random() < 0.15
+
     def write_index(self):
         return self.one_of(range(len(block_writes(self.sch.get(self.block)))))
 
@@ -134,7 +137,9 @@ def unroll(sch, pick):
 @step(3)
 def cache_read(sch, pick):
     consumers = [pick.block] if pick.flag() else None
-    sch.cache_read(pick.block, pick.read_index(), pick.one_of(SCOPES), consumers)
+    index = pick.read_index()
+    name = block_reads(sch.get(pick.block))[index].buffer.name
+    sch.cache_read(pick.block, pick.one_of([index, index, name]), pick.one_of(SCOPES), consumers)
 
 
 @step(3)
@@ -152,7 +157,8 @@ def compute_at(sch, pick):
 @step(5)
 def reverse_compute_at(sch, pick):
     block = pick.prefer(sch.get_producers)
-    sch.reverse_compute_at(block, pick.loop_of_one(sch.get_producers(block)), pick.flag(), pick.one_of([-1, -1, -2]))
+    loop = pick.loop_of_one(sch.get_producers(block))
+    sch.reverse_compute_at(block, loop, pick.flag(), pick.one_of([-1, -1, -2]), legacy=pick.legacy())
 
 
 @step(1)
@@ -183,7 +189,10 @@ def rfactor(sch, pick):
     pairs = zip(block.iters, block.bindings, strict=True)
     reduced = free_variables(*(binding for axis, binding in pairs if axis.kind is IterKind.REDUCE))
     loops = [loop for loop in pick.loops if sch.get(loop).var in reduced or pick.rng.random() < 0.1]
-    sch.rfactor(pick.one_of(loops), pick.one_of([0, -1]))
+    if loops and pick.rng.random() < 0.3:  # Chunks of terms, or a loop of one iteration that no iterator uses.
+        factors = pick.one_of([[None, 2], [None, 3], [1, None]])
+        loops = sch.split(loops[0], factors, preserve_unit_iters=pick.flag())[:1]
+    sch.rfactor(pick.one_of(loops), pick.one_of([0, -1]), legacy=pick.legacy())
 
 
 @step(1)
