@@ -22,9 +22,9 @@ from loopwright.backends.targets.cpu import host_target
 from loopwright.ir.arith.conditions import negate
 from loopwright.ir.arith.index import constant, to_index
 from loopwright.ir.errors import KernelError, LimitError, LoopwrightError
-from loopwright.ir.expr import LOGICAL, TRUE, ZERO, Binary, Buffer, Cast, Const, Expr, Load, Select, integer
-from loopwright.ir.stmt import Block, For, ForKind, If, PrimFunc, Stmt, Store, While, sequence, statements
-from loopwright.ir.visit import conjunction, fold_expr, loads_in, own_expressions, walk
+from loopwright.ir.expr import LOGICAL, TRUE, ZERO, Binary, Buffer, Cast, Const, Expr, Load, Select, Var, integer
+from loopwright.ir.stmt import Block, For, ForKind, If, Let, PrimFunc, Stmt, Store, While, sequence, statements
+from loopwright.ir.visit import conjunction, fold_expr, free_variables, loads_in, own_expressions, walk
 
 #: Whether a bad index was found, and then its value, its axis and that axis's extent.
 _FAULT = Buffer("fault", (integer(4),), "int64")
@@ -60,19 +60,33 @@ def _search(signature: Signature, loaded: Loaded, original: Signature, arguments
     stmts = list(walk(signature.func.body))
     read = {load.buffer for stmt in stmts for load in loads_in(*own_expressions(stmt))}
     outputs = [arguments[buffer] for buffer in original.outputs if buffer in arguments]
-    has_changed = any(
-        np.may_share_memory(arguments[buffer], output)
-        for buffer in read.intersection(arguments) - original.overwritten
-        for output in outputs
+    changed = " and ".join(
+        sorted(
+            buffer.name
+            for buffer in read.intersection(arguments) - original.overwritten
+            if any(np.may_share_memory(arguments[buffer], output) for output in outputs)
+        )
     )
-    if has_changed and any(isinstance(stmt, While) for stmt in stmts):
-        return ""  # On other data than the call's, it might never end.
+    doubt = f"; the index depends on {changed}, which the call may have changed"
+    named = {stmt.var for stmt in stmts if isinstance(stmt, Let)}
+    if changed and any(_may_run_long(stmt, named) for stmt in stmts):
+        return doubt  # On other data than the call's, the search might never end.
     copies = {param: np.array(value) if param in signature.outputs else value for param, value in arguments.items()}
     staged = Staged(signature, copies | {_FAULT: (fault := np.zeros(4, np.int64))})
     loaded.run(staged.slots())
     is_found, index, axis, extent = fault.tolist()
-    note = " (found in the arrays as the call left them)" if has_changed else ""
-    return f": index {index} on axis {axis}, whose extent is {extent}{note}" if is_found else ""
+    more = " or more" if index == np.iinfo(np.int64).max else ""  # A uint64 subscript saturates.
+    found = f"index {index}{more} on axis {axis}, whose extent is {extent}"
+    if not changed:
+        return f": {found}" if is_found else ""
+    return f"{doubt}. A second call would fail at {found}" if is_found else doubt
+
+
+def _may_run_long(stmt: Stmt, named: set[Var]) -> bool:
+    """Whether data, or the `named` values, may decide how often it runs."""
+    if isinstance(stmt, For):
+        return bool(loads_in(stmt.extent) or free_variables(stmt.extent) & named)
+    return isinstance(stmt, While)
 
 
 class _Slicer:

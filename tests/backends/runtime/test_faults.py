@@ -93,7 +93,7 @@ LOOP = "for i in range(4):\n    "
         ),
         (
             LOOP + "Y[i] = I[i] + 1\n" + LOOP + "Y[i] = A[0, Y[i]]",
-            r"reads A .*: index 10 on axis 1, whose extent is 5( \(found in the arrays as the call left them\))?",
+            "reads A .* index 10 on axis 1, whose extent is 5",
         ),
     ],
 )
@@ -106,7 +106,7 @@ def test_the_first_bad_index_is_found_wherever_it_comes_from(body, message):
 def test_the_search_leaves_the_arrays_alone_and_says_when_the_call_changed_them():
     kernel = lw.build(program(LOOP + "Y[5] += 1\n    Y[4] = A[0, Y[i]]"))
     y = np.array([0, 1, 50, 0, 0, 0], "int32")
-    with pytest.raises(lw.KernelError, match=r"index 50 on axis 1, .*as the call left them"):
+    with pytest.raises(lw.KernelError, match=r"depends on Y, .* A second call would fail at index 50 on axis 1"):
         kernel(np.zeros(4, "int32"), np.zeros((3, 5), "int32"), 0, y)
     assert y[5] <= 3
 
@@ -117,3 +117,23 @@ def test_an_index_that_a_reduction_computes():
     func = te.create_prim_func([x, w, te.compute((4, 8), lambda i, j: w[total[i], j], name="y")])
     with pytest.raises(lw.KernelError, match=MESSAGE.format(120)):
         lw.build(lw.auto_schedule(func))(np.arange(12, dtype="int32").reshape(4, 3) * 10, TABLE)
+
+
+def test_an_index_in_changed_data_is_not_given_as_the_one_that_failed():
+    kernel = lw.build(program(LOOP + "Y[i] += 4\n    Y[5] = A[0, Y[i]]"))
+    with pytest.raises(lw.KernelError, match="out of bounds; the index depends on Y, which the call may have changed"):
+        kernel(np.zeros(4, "int32"), np.zeros((3, 5), "int32"), 0, np.array([0, 0, 70, 0, 0, 0], "int32"))
+
+
+@pytest.mark.parametrize("loop", ["for k in range(Y[0]):", "n = Y[0] + 0\nfor k in range(n):"])
+def test_changed_data_never_decides_how_long_the_search_runs(loop):
+    kernel = lw.build(program(f"{loop}\n    Y[1] = (Y[1] * 3 + k) % 5\nY[0] = 2000000000\nY[2] = A[0, Y[1] + 5]"))
+    with pytest.raises(lw.KernelError, match=r"may have changed$"):
+        kernel(np.zeros(4, "int32"), np.zeros((3, 5), "int32"), 0, np.ones(6, "int32"))
+
+
+def test_an_index_beyond_int64_is_not_understated():
+    ids, w = te.placeholder((1,), "uint64", name="ids"), te.placeholder((100,), name="w")
+    kernel = lw.build(te.create_prim_func([ids, w, te.compute((1,), lambda i: w[ids[i]], name="y")]))
+    with pytest.raises(lw.KernelError, match=f"index {2**63 - 1} or more on axis 0"):
+        kernel(np.array([2**64 - 1], "uint64"), np.zeros(100, "float32"))
