@@ -9,7 +9,7 @@ from loopwright.ir.builders import te
 from loopwright.ir.stmt import IRModule
 from loopwright.tvm import ir, runtime, script, target, testing, tir
 from loopwright.tvm.equality import structural_equal
-from loopwright.tvm.runtime import cpu, cuda
+from loopwright.tvm.runtime import cpu, cuda, device
 from loopwright.tvm.tir import build
 
 compile = build
@@ -24,6 +24,6 @@ _PATHS = {
 sys.modules.update({f"{__name__}.{path}": module for path, module in _PATHS.items()})
 
 __all__ = [
-    "IRModule", "build", "compile", "cpu", "cuda", "ir", "nd", "runtime", "s_tir", "script", "structural_equal",
-    "target", "te", "testing", "tir", "tirx",
+    "IRModule", "build", "compile", "cpu", "cuda", "device", "ir", "nd", "runtime", "s_tir", "script",
+    "structural_equal", "target", "te", "testing", "tir", "tirx",
 ]  # fmt: skip

@@ -71,6 +71,15 @@ def _taking_styles(show: Callable[..., None]) -> Callable[..., None]:
     return method
 
 
+def _script(node: object, **printer_options: object) -> str:
+    """The text. TVM's options change nothing."""
+    return str(node)
+
+
+def _taking_options(script: Callable[[Any], str]) -> Callable[..., str]:
+    return functools.wraps(script)(lambda self, **printer_options: script(self))
+
+
 def _with_attr(func: PrimFunc, attr_key_or_dict: str | Mapping[str, Any], attr_value: Any = None) -> PrimFunc:
     """The function with one more attribute, or with those of a dict. "global_symbol" also names it."""
     if not isinstance(attr_key_or_dict, str | Mapping):
@@ -108,12 +117,12 @@ def _refuse_change(module: IRModule, *arguments: object) -> NoReturn:
 
 _COMMON = {"show": _show, "same_as": lambda node, other: node is other}
 _ALIASES: dict[type, dict[str, Any]] = {
-    Expr: {**_COMMON, **OPERATORS, "script": lambda expr: str(expr)},
+    Expr: {**_COMMON, **OPERATORS, "script": _script},
     NormalForm: {"__int__": to_int},
     Value: {"__int__": to_int},
     Var: {"name_hint": _alias("name")},
     Buffer: _COMMON,
-    Stmt: {**_COMMON, "script": lambda stmt: str(stmt)},
+    Stmt: {**_COMMON, "script": _script},
     Seq: {"seq": _alias("stmts")},
     If: {"then_case": _alias("then"), "else_case": _alias("otherwise")},
     ForKind: {"__int__": lambda kind: list(ForKind).index(kind)},
@@ -140,6 +149,7 @@ _ALIASES: dict[type, dict[str, Any]] = {
     },
     PrimFunc: {
         **_COMMON,
+        "script": _taking_options(PrimFunc.script),
         "attrs": property(lambda func: Attributes(func.attributes)),
         "with_attr": _with_attr,
         "with_attrs": _with_attr,
@@ -148,6 +158,7 @@ _ALIASES: dict[type, dict[str, Any]] = {
     },
     IRModule: {
         **_COMMON,
+        "script": _taking_options(IRModule.script),
         "from_expr": staticmethod(_from_expr),
         "get_global_var": _get_global_var,
         "get_global_vars": lambda module: list(map(GlobalVar, module)),

@@ -15,7 +15,7 @@ from loopwright.ir.arith.index import to_index
 from loopwright.ir.builders.values import Value
 from loopwright.ir.expr import Expr, find_constant
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 _ORDER = ("lt", "le", "gt", "ge")
 
 
@@ -73,11 +73,14 @@ def _apply(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def _method(name: str, is_reflected: bool = False) -> Callable[..., Any]:
-    function = getattr(operator, name)
+    function = getattr(operator, f"__{name}__")
     return lambda *operands: _apply(function, *(operands[::-1] if is_reflected else operands))
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{f"__{name}__": _method(name) for name in (*_ARITHMETIC, *_ORDER, "neg", "abs")},
     **{f"__r{name}__": _method(name, is_reflected=True) for name in _ARITHMETIC},
+    "__divmod__": lambda a, b: (a // b, a % b),
+    "__rdivmod__": lambda b, a: (a // b, a % b),
+    "__format__": lambda expr, spec: format(to_int(expr), spec) if spec.endswith("d") else format(str(expr), spec),
 }

@@ -15,7 +15,9 @@ from loopwright.backends.kernel import Kernel
 from loopwright.backends.targets.gpu import GpuTarget
 from loopwright.ir.errors import ArgumentError, brief
 
-__all__ = ["BenchmarkResult", "Device", "Module", "NDArray", "Tensor", "array", "cpu", "cuda", "empty", "tensor"]
+__all__ = [
+    "BenchmarkResult", "Device", "Module", "NDArray", "Tensor", "array", "cpu", "cuda", "device", "empty", "tensor",
+]  # fmt: skip
 
 Module = Kernel
 
@@ -26,8 +28,11 @@ class Device(NamedTuple):
     kind: str
     number: int = 0
 
+    def sync(self) -> None:
+        """Nothing is pending: a call returns when its results are there."""
 
-cpu, cuda = functools.partial(Device, "cpu"), functools.partial(Device, "cuda")
+
+device, cpu, cuda = Device, functools.partial(Device, "cpu"), functools.partial(Device, "cuda")
 
 
 class Tensor(np.ndarray[Any, np.dtype[Any]]):
@@ -36,6 +41,8 @@ class Tensor(np.ndarray[Any, np.dtype[Any]]):
     def numpy(self) -> Any:
         """A copy, as a plain array."""
         return np.array(self)
+
+    asnumpy = numpy
 
     def copyfrom(self, source: Any) -> Tensor:
         if np.shape(source) != self.shape:

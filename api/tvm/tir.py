@@ -9,6 +9,7 @@ from loopwright import building
 from loopwright.backends.kernel import Kernel
 from loopwright.ir import expr, stmt
 from loopwright.ir.builders import te
+from loopwright.ir.builders.values import Value, converted, type_name
 from loopwright.ir.errors import ScheduleError
 from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.maps.index_map import IndexMap
@@ -23,15 +24,27 @@ from loopwright.tvm.target import Target
 
 SBlock, SBlockRV, IterVar = Block, BlockRV, stmt.BlockIter
 BufferLoad, BufferStore, SeqStmt, IfThenElse, PrimExpr = expr.Load, stmt.Store, stmt.Seq, stmt.If, expr.Expr
-const, if_then_else, all, any = te.const, te.if_then_else, te.all, te.any
+const, if_then_else, Select, all, any = te.const, te.if_then_else, te.select, te.all, te.any
 #: `tvm.tir.schedule` has the same names.
 schedule = sys.modules[__name__]
 
 __all__ = [
-    "Block", "BlockRV", "Buffer", "BufferLoad", "BufferStore", "ExprRV", "For", "ForKind", "IfThenElse", "IndexMap",
-    "IntImm", "IterVar", "LoopRV", "PrimExpr", "PrimFunc", "SBlock", "SBlockRV", "Schedule", "ScheduleError",
-    "ScheduleState", "SeqStmt", "TensorIntrin", "Trace", "Var", "all", "any", "build", "const", "if_then_else",
+    "Block", "BlockRV", "Buffer", "BufferLoad", "BufferStore", "Cast", "ExprRV", "For", "ForKind", "IfThenElse",
+    "IndexMap", "IntImm", "IterVar", "LoopRV", "PrimExpr", "PrimFunc", "SBlock", "SBlockRV", "Schedule",
+    "ScheduleError", "ScheduleState", "Select", "SeqStmt", "TensorIntrin", "Trace", "Var", "all", "any", "build",
+    "const", "if_then_else",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """The functions on expressions, such as `tir.exp` and `tir.floordiv`, are those of `te`."""
+    if name not in te.__all__:
+        raise AttributeError(f"loopwright's tvm.tir has no {name}")
+    return getattr(te, name)
+
+
+def Cast(dtype: Any, value: Any) -> Value:
+    return converted(value, type_name(dtype))
 
 
 def build(mod: Schedule | PrimFunc | IRModule, target: Any = None) -> Kernel:

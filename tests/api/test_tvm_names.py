@@ -281,3 +281,22 @@ def test_free_variables_are_mapped_only_on_request():
     one, other = (lw.parse(TEXT).body.body.stmts[1] for _ in range(2))
     assert lw.structural_equal(one, one) and not lw.structural_equal(one, other)
     assert lw.structural_equal(one, other, map_free_vars=True)
+
+
+def test_an_extent_serves_as_an_integer_in_python():
+    sch = lw.Schedule(lw.ops.matmul(2, 12, 4))
+    extent = sch.get(sch.get_loops("C")[1]).extent
+    assert (divmod(extent, 5), divmod(30, extent), extent & (extent - 1), 1 | extent) == ((2, 2), (2, 6), 8, 13)
+    assert f"{extent:3d}|{extent:>4}|{extent}" == " 12|  12|12"
+    assert sch.mod.script(show_meta=False) == sch.mod.script()
+    assert sch.mod["main"].script(tir_prefix="T") == sch.mod["main"].script()
+
+
+def test_the_functions_of_tir_build_formulas():
+    X = te.placeholder((4,), "int32")
+    Y = te.compute((4,), lambda i: tirx.Select(i < 3, tirx.sqrt(tirx.Cast("float32", tirx.max(X[i], 1))), 0.0))
+    device = tvm.device("cpu", 0)
+    x, y = tvm.nd.array(np.int32([-5, 4, 9, 16]), device), tvm.nd.empty((4,), "float32", device)
+    tvm.build(te.create_prim_func([X, Y]))(x, y)
+    device.sync()
+    assert y.asnumpy().tolist() == [1, 2, 3, 0]
