@@ -24,6 +24,7 @@ def read(lines, before="", after=""):
         "getattr(sch, 'unroll')(l1)",
         "other.apply_to_schedule(sch)",
         "sch.trace.apply_to_schedule(sch)",
+        "sch.trace.pop()",
         "sch.state.replace(a, b)",
         "sch = lw.auto_schedule(f)",
         "sch = lw.Schedule(f)",

@@ -16,6 +16,7 @@ _READERS = ONLOOKERS | {
     *("print", "pprint", "display", "repr", "str", "format", "len", "type", "isinstance", "info", "debug"),
     *("build", "compile", "verify", "interpret", "to_layout", "from_layout"),
 }
+_TRACE_EDITS = frozenset({"pop", "append"})
 #: These reach variables without naming them.
 _INTROSPECTION = frozenset({"exec", "eval", "locals", "globals", "vars"})
 
@@ -67,6 +68,12 @@ class OtherCode:
             called = last_name(call)
             if isinstance(call.func, ast.Name) and called in _INTROSPECTION:
                 return f"it calls `{called}`"
+            if (
+                called in _TRACE_EDITS
+                and isinstance(call.func, ast.Attribute)
+                and last_name(call.func.value) == "trace"
+            ):
+                return f"it changes a trace with `{called}`"
             if "_" in called and called in self._steps:  # Plain words, such as `split`, have other meanings too.
                 return f"it calls `{called}`, but not on `{schedule}`"
             if called not in self._readers and (given := list(filter(is_handle, _argument_names(call)))):
