@@ -21,6 +21,7 @@ from loopwright.ir.expr import Expr, Var
 from loopwright.ir.literals import adopted
 from loopwright.ir.operators import const
 from loopwright.ir.stmt import IRModule, PrimFunc
+from loopwright.ir.text.constants import USE_A_PARAMETER
 from loopwright.ir.text.intrinsics import INTRINSICS
 from loopwright.ir.text.macros import Macro
 from loopwright.ir.text.parser import read_function
@@ -182,6 +183,8 @@ class _Surroundings:
             return type_name(value)
         if callable(value):
             return as_helper(name, value, lambda result: self._convert(result, f"the result of {name}"))
+        if isinstance(value, np.ndarray):
+            raise ParseError(f"{name} is a NumPy array, which a program cannot hold; {USE_A_PARAMETER}")
         raise ParseError(
             f"{name} is a {type(value).__name__}; a program can use only numbers, strings and lists of them"
         )

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopwright.ir import functions, operators
+from loopwright.ir.builders.decisions import decided_in_double, noting_decisions
 from loopwright.ir.builders.reducers import argmax, argmin, comm_reducer, max, min, prod, sum
 from loopwright.ir.builders.scans import scan
 from loopwright.ir.builders.tensors import Reduced, Reduction, Stage, Tensor, TensorBuffer, assemble
@@ -152,9 +153,11 @@ def compute(
             raise ParseError(f"{name} has rank {len(names)}, but {len(axis_names)} axis names")
         names = list(map(_name, axis_names))
     axes = tuple(Var(axis, extent.dtype) for axis, extent in zip(names, extents, strict=True))
-    results, options = _evaluate(fcompute, axes, name), _read_attributes(attrs, name)
+    with noting_decisions() as decisions:
+        results, options = _evaluate(fcompute, axes, name), _read_attributes(attrs, name)
 
     def define(body: tuple[Expr, ...] | Reduction, doubles: Sequence[TensorBuffer | None] = ()) -> list[TensorBuffer]:
+        body = decided_in_double(body, decisions)
         values, hidden = (body.identities, body.hidden) if isinstance(body, Reduction) else (body, ())
         count = len(values) - len(hidden)
         labels = [name] if count == 1 else [f"{name}.v{position}" for position in range(count)]
@@ -177,7 +180,9 @@ def compute(
 _MISUSES = {
     "only integers, slices|arrays used as indices": f"indexes a NumPy array with a te value; {USE_A_PLACEHOLDER}",
     "(list|tuple) indices must be .*Value": f"indexes a list with a te value; {USE_A_PLACEHOLDER}",
-    "real number, not '?Value": ("passes a te value to a function of Python; use te's own, such as te.exp, or .astype"),
+    "real number, not '?Value|is not an integer constant|__round__|ufunc does not support": (
+        "passes a te value to a function of Python; use te's own, such as te.exp, or .astype"
+    ),
     "Value' object cannot be interpreted as an integer": (
         "uses a te value where Python needs an int, as in range; loop with te.reduce_axis or te.scan"
     ),
@@ -187,6 +192,10 @@ _MISUSES = {
 def _evaluate(fcompute: Callable[..., Any], axes: tuple[Var, ...], name: str) -> tuple[Value, ...] | Reduction:
     try:
         results = as_items(fcompute(*map(Value, axes)))
+    except KeyError as error:
+        if error.args and isinstance(error.args[0], Value):
+            raise ParseError(f"the function of {name} indexes a dict with a te value; {USE_A_PLACEHOLDER}") from error
+        raise
     except (IndexError, TypeError) as error:
         if cause := next((words for pattern, words in _MISUSES.items() if re.search(pattern, str(error))), None):
             raise ParseError(f"the function of {name} {cause}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -9,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopwright.ir import operators
-from loopwright.ir.dtypes import BITS
+from loopwright.ir.dtypes import BITS, is_float
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import Expr, Var, find_constant
 from loopwright.ir.functions import FUNCTIONS, power
@@ -20,7 +21,8 @@ from loopwright.ir.text.libraries import PYTHON_FUNCTIONS, call_python
 
 #: While an index map's function runs, this gives the expression for a sampled integer, and None for anything else.
 OTHER_OPERANDS: ContextVar[Callable[[object], Expr | None] | None] = ContextVar("operands", default=None)
-
+#: While a formula's function runs: each comparison or conversion to an integer of untyped floats, and its float64 form.
+DECISIONS: ContextVar[dict[Expr, Expr] | None] = ContextVar("decisions", default=None)
 
 #: The way out for an array where a scalar is needed.
 USE_A_PLACEHOLDER = "make it a te.placeholder and pass the array as an argument, or fix it with kernel.freeze"
@@ -29,7 +31,9 @@ _NUMPY_OPERATORS: dict[np.ufunc, str] = {
     **{np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.floor_divide: "//", np.remainder: "%"},
     **{np.bitwise_and: "&", np.bitwise_or: "|", np.bitwise_xor: "^", np.left_shift: "<<", np.right_shift: ">>"},
     **{np.less: "<", np.less_equal: "<=", np.greater: ">", np.greater_equal: ">=", np.equal: "==", np.not_equal: "!="},
+    **{np.logical_and: "and", np.logical_or: "or"},
 }
+_NUMPY_UNARY: dict[np.ufunc, str] = {np.negative: "neg", np.invert: "~", np.logical_not: "not"}
 
 
 def _operator(op: str, is_reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -63,12 +67,17 @@ class Value:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """NumPy's functions of it, and its operators with a NumPy scalar on the left."""
-        name = f"np.{ufunc.__name__}"
-        if method != "__call__" or options or (name not in PYTHON_FUNCTIONS and ufunc not in _NUMPY_OPERATORS):
-            raise ParseError(f"a formula cannot use {name} like this; write it with the operators and functions of te")
-        if ufunc in _NUMPY_OPERATORS:
+        if method == "__call__" and not options and ufunc in _NUMPY_OPERATORS:
             return combine(_NUMPY_OPERATORS[ufunc], *inputs)
-        return build(lambda *operands: operators.as_expr(call_python(name, operands)), *inputs)
+        if method == "__call__" and not options and ufunc in _NUMPY_UNARY:
+            return apply(_NUMPY_UNARY[ufunc], *inputs)
+        return _call_numpy(ufunc.__name__ + ("" if method == "__call__" else f".{method}"), inputs, options)
+
+    def __array_function__(self, function: Any, types: object, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """`np.where`, `np.clip` and `np.round`. NumPy's other functions see it as any Python object."""
+        if f"np.{function.__name__}" in PYTHON_FUNCTIONS:
+            return _call_numpy(function.__name__, args, options)
+        return getattr(function, "__wrapped__", function)(*args, **options)
 
     def __repr__(self) -> str:
         return str(self.expr)
@@ -87,6 +96,15 @@ class Value:
 
     def __invert__(self) -> Value:
         return apply("~", self)
+
+    def __round__(self) -> Value:
+        return apply("round", self)
+
+    def __divmod__(self, other: Any) -> tuple[Value, Value]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
+        return other // self, other % self
 
     def __pow__(self, other: Any) -> Value:
         return build(power, self, other)
@@ -108,6 +126,12 @@ class Value:
     __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
     __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
     __hash__ = object.__hash__
+
+
+def _call_numpy(name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Value:
+    if (name := f"np.{name}") not in PYTHON_FUNCTIONS or options:
+        raise ParseError(f"a formula cannot use {name} like this; write it with the operators and functions of te")
+    return build(lambda *operands: operators.as_expr(call_python(name, operands)), *inputs)
 
 
 class ReduceAxis(Value):
@@ -157,7 +181,19 @@ def build(constructor: Callable[..., Expr], *operands: Any) -> Value:
     with untyped_floats((each.expr, each.double) for each in operands if isinstance(each, Value) and each.double):
         result = Value(constructor(*map(as_operand, operands)), depth + 1)
         result.double = find_double(result.expr)
+    if (decisions := DECISIONS.get()) is not None and not is_float(result.dtype):
+        _note_decision(decisions, result.expr, constructor, operands)
     return result
+
+
+def _note_decision(
+    decisions: dict[Expr, Expr], single: Expr, constructor: Callable[..., Expr], operands: tuple[Any, ...]
+) -> None:
+    doubles = [(isinstance(each, Value) and each.double) or as_operand(each) for each in operands]
+    if any(isinstance(each, float) or (isinstance(each, Value) and each.double) for each in operands):
+        with untyped_floats(beside=["float64"]), contextlib.suppress(ParseError):  # Bits cannot be widened.
+            if (double := constructor(*doubles)) != single:
+                decisions[single] = double
 
 
 def as_value(item: Any) -> Value:

@@ -12,6 +12,9 @@ from loopwright.ir.expr import Const
 from loopwright.ir.limits import MAX_LIST_LENGTH, MAX_STRING_LENGTH
 from loopwright.ir.text.intrinsics import describe
 
+#: The way out for a table that is indexed when the program runs.
+USE_A_PARAMETER = "make it a buffer parameter and pass the array as an argument, or fix it with kernel.freeze"
+
 _CONVERSIONS = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
 

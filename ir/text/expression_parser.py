@@ -16,7 +16,14 @@ from loopwright.ir.limits import MAX_LIST_LENGTH, MAX_MACRO_NODES, MAX_WRITTEN_C
 from loopwright.ir.operators import binary, call, check_dtype
 from loopwright.ir.stmt import Region
 from loopwright.ir.text import intrinsics, views
-from loopwright.ir.text.constants import check_flat, compare_constants, format_constant, join_constants, slice_constant
+from loopwright.ir.text.constants import (
+    USE_A_PARAMETER,
+    check_flat,
+    compare_constants,
+    format_constant,
+    join_constants,
+    slice_constant,
+)
 from loopwright.ir.text.intrinsics import Helper, apply_operator, describe, operand, suggest
 from loopwright.ir.text.libraries import PYTHON_FUNCTIONS, call_python
 from loopwright.ir.text.macros import Macro
@@ -41,7 +48,7 @@ _MODULE_CONSTANTS = {
     **{f"{module}.{x}": getattr(math, x) for module in ("math", "np", "numpy") for x in ("pi", "e", "inf", "nan")},
     **{f"{module}.{dtype}": dtype for module in ("np", "numpy") for dtype in BITS},
 }
-_BUILTINS = ("min", "max", "abs", "float", "int", "bool", "len")
+_BUILTINS = ("min", "max", "abs", "float", "int", "bool", "len", "str", "divmod")
 #: What TVM's manual has renamed since release 0.27.
 _NEWER_NAMES = {"Tensor": "Buffer", "sblock_alloc_tensor": "sblock_alloc_buffer"}
 
@@ -60,6 +67,8 @@ class ExpressionParser:
 
     def dialect_name(self, node: ast.expr | None) -> str | None:
         """The name within the dialect, such as axis.remap for `T.axis.remap`."""
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "T":
+            return _NEWER_NAMES.get(node.attr, node.attr)
         if isinstance(node, ast.Attribute) and (name := dotted_name(node)):
             for prefix in self._prefixes:
                 if name.startswith(prefix):
@@ -208,7 +217,17 @@ class ExpressionParser:
         return {self.evaluate(key, as_text): self.evaluate(value) for key, value in zip(keys, node.values, strict=True)}
 
     def _subscript(self, node: ast.Subscript) -> Value:
-        owner = self.evaluate(node.value)
+        outer = [node]
+        while isinstance(inner := outer[-1].value, ast.Subscript):
+            outer.append(inner)
+        value = self.evaluate(inner)
+        while outer and not isinstance(value, Array):
+            value = self._item(value, outer.pop())
+        if not outer:
+            return value
+        return views.element(value, [index for each in reversed(outer) for index in self._indices(each)])
+
+    def _item(self, owner: Value, node: ast.Subscript) -> Value:
         if isinstance(owner, tuple | str) and isinstance(part := node.slice, ast.Slice):
             return slice_constant(owner, [x and self.evaluate(x) for x in (part.lower, part.upper, part.step)])
         if isinstance(owner, dict):
@@ -218,9 +237,10 @@ class ExpressionParser:
         if isinstance(owner, tuple):
             position = self.evaluate(node.slice)
             if not isinstance(position, int) or not -len(owner) <= position < len(owner):
-                raise ParseError(f"a list of {len(owner)} constants needs a constant position within it")
+                way_out = f"; to index it as the program runs, {USE_A_PARAMETER}" if isinstance(position, Expr) else ""
+                raise ParseError(f"a list of {len(owner)} constants needs a constant position within it{way_out}")
             return owner[position]
-        return views.element(as_array(owner), self._indices(node))
+        raise ParseError(f"expected a buffer, but this is {describe(owner)}")
 
     def _binary(self, node: ast.BinOp) -> Value:
         chain = [node]
@@ -306,7 +326,9 @@ class ExpressionParser:
         if isinstance(node.func, ast.Attribute) and node.func.attr == "access_ptr":
             self.evaluate(node.func.value, as_array)
             return Pointer()
-        name = dotted_name(node.func) or "this"
+        name = dotted_name(node.func) or (
+            f".{node.func.attr}" if isinstance(node.func, ast.Attribute) else "that value"
+        )
         if name in _BUILTINS and not node.keywords:
             return self._builtin(name, node)
         callee = self.look_up(name) if self.has_value(name) else None
@@ -375,7 +397,13 @@ class ExpressionParser:
     def _builtin(self, name: str, node: ast.Call) -> Value:
         if name in ("min", "max") and len(node.args) > 1:
             return functools.reduce(functools.partial(apply_operator, name), self.elements(node.args, operand))
+        if name == "divmod":
+            bound = self.arguments(node, ("x", "y"))
+            sides = self.elements([bound["x"], bound["y"]], operand)
+            return apply_operator("//", *sides), apply_operator("%", *sides)
         value = self.evaluate(self.arguments(node, ("x",))["x"])
+        if name == "str":
+            return format_constant(value, ord("s"), "")
         if name == "len":
             return value.shape[0] if isinstance(value, Array) and value.shape else len(as_tuple(value))
         if name in ("float", "int") and isinstance(value, Expr):

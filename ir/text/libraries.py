@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.errors import ParseError, brief
 from loopwright.ir.expr import MATH_FUNCTIONS, Cast, Expr
-from loopwright.ir.functions import FUNCTIONS, power
+from loopwright.ir.functions import FUNCTIONS, count_bits, power
 from loopwright.ir.operators import Operand, as_expr, binary, call, cast, select
 
 _Function = tuple[int, Callable[..., Expr]]
@@ -102,6 +102,8 @@ _NUMPY: dict[str, _Function] = {
     **_EXTREMES,
     **_ANGLES,
     "fmod": (2, functools.partial(binary, "truncmod")),
+    **{"deg2rad": _ANGLES["radians"], "rad2deg": _ANGLES["degrees"]},
+    "bitwise_count": (1, lambda value: cast("uint8", count_bits("popcount", call("abs", value)))),
     "square": (1, lambda value: power(value, 2)),
     "where": (3, lambda test, a, b: select(cast("bool", test), a, b)),
     "clip": (3, lambda value, low, high: binary("min", binary("max", value, low), high)),

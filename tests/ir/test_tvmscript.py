@@ -290,3 +290,28 @@ def test_macros_cannot_multiply_without_bound(monkeypatch):
     macros = "".join(f"@T.macro\ndef m{n + 1}(X):\n  m{n}(X)\n  m{n}(X)\n" for n in range(30))
     with pytest.raises(lw.ParseError, match="may expand to at most 5000"):
         lw.parse(text_of("m30(B)", f"@T.macro\ndef m0(X):\n  X[0, 0] = {chain}\n{macros}"))
+
+
+def test_subscripts_one_at_a_time_and_the_builtins_divmod_and_str():
+    body = """
+    for p in range(24):
+      with T.sblock("part_" + str(3)):
+        vp = T.axis.spatial(24, p)
+        row, column = divmod(vp, (6, 7)[0])
+        B[row][column] += (A, B)[0][N[row]][column]
+    """
+    func = lw.parse(text_of(body))
+    assert '"part_3"' in func.script()
+    np.testing.assert_array_equal(result_of(func), A[N])
+    with pytest.raises(lw.ParseError, match="A has rank 2, but is given 3 indices"):
+        lw.parse(text_of("B[0, 0] = A[0][1][2]"))
+
+
+def test_a_table_is_refused_with_a_way_out():
+    with pytest.raises(lw.ParseError, match="make it a buffer parameter"):
+        lw.parse(text_of("B[0, 0] = (1, 2, 3)[N[0]]"))
+    with pytest.raises(lw.ParseError, match=r"N is a NumPy array.*make it a buffer parameter"):
+
+        @T.prim_func
+        def main(X: T.Buffer((4,), "int32")):
+            X[0] = N[X[1]]

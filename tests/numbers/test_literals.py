@@ -110,3 +110,50 @@ def test_numpy_integers_serve_as_sizes_and_offsets():
     sch.transform_layout("y", ("read", 0), lambda i, j: (i // two, j, i % two))
     assert [*map(int, sch.mod["main"].params[0].shape)] == [2, 4, 2]
     assert "int64" not in sch.mod.script()
+
+
+FORMULAS = {
+    "comparison": lambda m, x, i: x[i] * (i * 0.1 > 0.3),
+    "to an integer": lambda m, x, i: x[i] + m.floor(i * 0.7).astype("int32"),
+    "subscript": lambda m, x, i: x[(i * 0.7).astype("int32")],
+    "nested": lambda m, x, i: x[i] * ((i * 0.7).astype("int32") * 0.1 > 6.2),
+    "integer and literal": lambda m, x, i: x[i] * (i + 2**24 > 16777216.5),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_literals_that_meet_no_float_follow_a_float64_formula(name):
+    formula, x = FORMULAS[name], np.arange(200.0) + 1
+    source, k = te.placeholder(x.shape, "float64"), te.reduce_axis((0, 200))
+    each = te.compute(x.shape, lambda i: formula(te, source, i))
+    total = te.compute((1,), lambda _: te.sum(formula(te, source, k), axis=k))
+    found = lw.build(te.create_prim_func([source, each, total]))(x)
+    np.testing.assert_array_equal(found[0], formula(np, x, np.arange(200)))
+    assert found[1] == found[0].sum()
+    single = te.placeholder(x.shape)
+    assert (
+        "float64" not in te.create_prim_func([single, te.compute(x.shape, lambda i: formula(te, single, i))]).script()
+    )
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: np.where(np.logical_and(x > 1, np.logical_not(x > 4)), np.negative(x), 0.1),
+        lambda x: np.clip(x, 0.7, 3) + np.round(x) + np.deg2rad(x),
+        lambda x: divmod(x, 2)[0] * 10 + divmod(7, x)[1],
+        lambda x: np.bitwise_count(np.invert((x * 99).astype("int64"))),
+    ],
+)
+def test_numpys_own_functions_in_a_formula(formula):
+    x, source = np.arange(1, 12) / 2, te.placeholder((11,), "float64")
+    func = te.create_prim_func([source, te.compute(x.shape, lambda i: formula(source[i]))])
+    np.testing.assert_allclose(lw.build(func)(x), formula(x), rtol=1e-15, strict=True)
+
+
+@pytest.mark.parametrize(
+    "formula", [int, lambda i: {0: 1}[i], lambda i: np.take(INDEX, i), lambda i: round(i * 0.5, 1)]
+)
+def test_a_value_where_python_needs_a_number_is_refused(formula):
+    with pytest.raises(lw.ParseError, match="te value"):
+        te.compute((4,), lambda i: formula(i))
