@@ -78,6 +78,7 @@ class AssignmentParser:
     @contextlib.contextmanager
     def _nested(self) -> Iterator[None]:
         outer, depth, self._shadowed = self._shadowed, self._depth, {}
+        annotated = dict(self._scalars.annotated)
         try:
             yield
         finally:
@@ -86,7 +87,7 @@ class AssignmentParser:
                     self._expressions.scope.pop(name, None)
                 else:
                     self._expressions.scope[name] = value
-            self._shadowed, self._depth = outer, depth
+            self._shadowed, self._depth, self._scalars.annotated = outer, depth, annotated
 
     def _bind(self, name: str, value: Value) -> None:
         self._shadowed.setdefault(name, self._expressions.scope.get(name, _UNDEFINED))
@@ -122,7 +123,7 @@ class AssignmentParser:
 
     def _element(self, target: ast.Subscript) -> Load:
         if not isinstance(place := self._evaluate(target), Load):
-            raise ParseError("only an element of a buffer can be written")
+            raise ParseError("only an element of a buffer can be written; for a list that changes, use np.zeros")
         return place
 
     def _converted(self, node: ast.expr, dtype: str) -> Expr:
@@ -165,6 +166,8 @@ class AssignmentParser:
         is_outer = self._shadowed.get(name) is not _UNDEFINED
         if isinstance(value, Array) or (is_outer and isinstance(self._expressions.scope.get(name), Array)):
             raise ParseError(f"a whole buffer cannot be assigned or swapped; assign each element of {name} in a loop")
+        if isinstance(value, tuple) and (scalar is not None or not (is_nameable(value) or is_size)):
+            raise ParseError(f"{name} cannot hold a tuple that varies; give each value a name, as in a, b = x, y")
         if scalar is not None:
             store = self._scalars.assign(scalar, for_a_name(operand(value)))
             self._bind(name, self._scalars.cell(scalar))
@@ -217,8 +220,10 @@ def unpack(target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:
 
 
 def _is_size(node: ast.expr) -> bool:
-    """Whether `node` only looks up extents, as `A.shape`, `A.shape[0]` and `len(A)` do."""
+    """Whether `node` only looks up extents, as `A.shape`, `A.shape[0]`, `A.size` and `len(A)` do."""
     if isinstance(node, ast.Tuple):
         return all(map(_is_size, node.elts))
     node = node.value if isinstance(node, ast.Subscript) else node
-    return getattr(node, "attr", None) == "shape" or (isinstance(node, ast.Call) and dotted_name(node.func) == "len")
+    return getattr(node, "attr", None) in ("shape", "size") or (
+        isinstance(node, ast.Call) and dotted_name(node.func) == "len"
+    )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopwright.ir import operators
-from loopwright.ir.dtypes import BITS, is_float, is_integer
+from loopwright.ir.dtypes import BITS
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import ONE, ZERO, Buffer, Const, Expr, Var
 from loopwright.ir.limits import MAX_LIST_LENGTH, MAX_MACRO_NODES, MAX_WRITTEN_CHAIN, MAX_WRITTEN_DEPTH
@@ -201,6 +201,8 @@ class ExpressionParser:
             return owner.dtype
         if node.attr == "shape" and isinstance(owner, Array):
             return owner.shape
+        if node.attr == "size" and isinstance(owner, Array):
+            return functools.reduce(functools.partial(binary, "*"), owner.shape) if owner.shape else 1
         if node.attr == "data" and isinstance(owner, Array):
             return Pointer(views.owner_of(owner))
         if node.attr in ("strides", "elem_offset", "ndim") and isinstance(owner, Buffer):
@@ -297,7 +299,10 @@ class ExpressionParser:
         if isinstance(test, bool):
             return self.evaluate(node.body if test else node.orelse)
         test = operators.truth(test)
-        return operators.select(test, self.evaluate(node.body, operand), self.evaluate(node.orelse, operand), lazy=True)
+        a, b = (self.evaluate(side, _operand_or_sequence) for side in (node.body, node.orelse))
+        if isinstance(a, tuple) and isinstance(b, tuple) and len(a) == len(b):
+            return tuple(operators.select(test, operand(x), operand(y), lazy=True) for x, y in zip(a, b, strict=True))
+        return operators.select(test, operand(a), operand(b), lazy=True)
 
     def _text(self, node: ast.JoinedStr) -> Value:
         text = ""
@@ -407,7 +412,7 @@ class ExpressionParser:
         if name == "len":
             return value.shape[0] if isinstance(value, Array) and value.shape else len(as_tuple(value))
         if name in ("float", "int") and isinstance(value, Expr):
-            is_kept = is_float(value.dtype) if name == "float" else is_integer(value.dtype)
+            is_kept = value.dtype in (("float64",) if name == "float" else ("int64", "uint64"))
             return value if is_kept else operators.cast(f"{name}64", value)
         if name == "bool":
             return operators.cast("bool", value) if isinstance(value, Expr) else bool(operand(value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 
 import attrs
 
@@ -56,20 +57,25 @@ class LoopHeader:
 
     def with_fixed_bounds(self) -> LoopHeader:
         """The same loop, with a start and an extent that may be evaluated again and again."""
-        held = list(self.held)
+        if self.step is not None:  # The count is compared as data, in which the distance of two bounds may wrap.
+            return attrs.evolve(self, dtype="int64", extent=to_index(self.extent).tree("int64"))
+        held: list[tuple[Var, Expr]] = []
         start, extent = _hold("start", self.start, held), _hold("count", self.extent, held)
         return attrs.evolve(self, start=start, extent=extent, held=tuple(held))
 
 
-def read_loop_headers(parser: ExpressionParser, call: ast.expr) -> list[LoopHeader]:
-    """One header for each of the loops that `call` stands for, outermost first."""
+def read_loop_headers(parser: ExpressionParser, call: ast.expr, is_ordered: Callable[[], bool]) -> list[LoopHeader]:
+    """One header for each of the loops that `call` stands for, outermost first.
+
+    Numba's `prange` allows a break and a sum into a scalar, so it is parallel only unless the body `is_ordered`.
+    """
     is_reversed = False
     while isinstance(call, ast.Call) and dotted_name(call.func) == "reversed":
         call, is_reversed = parser.arguments(call, ("sequence",))["sequence"], not is_reversed
     name = dotted_name(call.func) or "" if isinstance(call, ast.Call) else ""
     kind = "serial" if name == "range" else parser.callee(call) or ""
     if name.rpartition(".")[2] == "prange":
-        raise parser.source.error("write T.parallel for prange, or write range and let a schedule choose", call)
+        kind = "serial" if is_ordered() else "parallel"
     if not isinstance(call, ast.Call) or (kind != "grid" and kind not in _LOOP_KINDS):
         raise parser.source.error(_OTHER_ITERABLE, call)
     if kind != "grid":
@@ -119,6 +125,8 @@ def _with_step(header: LoopHeader, start: Expr, stop: Expr, step: Expr, is_rever
     else:
         count = (end - first if stride.constant > 0 else first - end).ceildiv(abs(stride.constant))
     if is_reversed:
+        if count.terms and stride not in (1, -1):  # The variable then holds a quotient of the bounds' distance.
+            header = attrs.evolve(header, dtype="int64")
         first, stride = first + (count - 1) * stride, -stride
     extent, start, step = (index.tree(header.dtype) for index in (count, first, stride))
     if (find_constant(extent) or 0) < 0:

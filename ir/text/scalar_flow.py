@@ -42,6 +42,12 @@ class ScalarFlow:
     #: What each statement reads itself, without the statements inside it.
     reads: dict[ast.stmt, list[Scalar]] = attrs.Factory(dict)
 
+    def is_carried_by(self, loop: ast.For) -> bool:
+        """Whether the body of `loop` assigns a scalar whose value may outlive an iteration."""
+        inside = {node for stmt in loop.body for node in ast.walk(stmt)}
+        assigned = (scalar for target, scalar in self.targets.items() if target in inside or target is loop.target)
+        return any(scalar.may_be_unset or scalar.first not in inside for scalar in assigned)
+
 
 @attrs.define(eq=False)
 class _Value:
@@ -71,17 +77,22 @@ def _joined(inputs: list[_Value]) -> _Value:
 
 
 def find_scalars(
-    body: Sequence[ast.stmt], given: Mapping[str, bool], is_declaration: Callable[[ast.expr], bool]
+    body: Sequence[ast.stmt],
+    given: Mapping[str, bool],
+    is_declaration: Callable[[ast.expr], bool],
+    is_constant: Callable[[str], bool],
 ) -> ScalarFlow:
     """`given` says which of the names at the start are numbers. What `is_declaration` accepts is none, and is scoped.
 
     As in TVMScript, a loop without `break` only hides a name that is in scope, unless that name is assigned again.
+    A name that `is_constant` around the function is only hidden too, if some read of it may see no assignment.
     """
-    tracer = _Tracer(body, given, is_declaration, set())
+    tracer = _Tracer(body, given, is_declaration, set(), set())
     flow = tracer.finish()
-    if changing := tracer.hidden & {scalar.name for scalar in flow.scalars}:
-        return _Tracer(body, given, is_declaration, changing).finish()
-    return flow
+    changing = tracer.hidden & {scalar.name for scalar in flow.scalars}
+    unsure = {scalar.name for scalar in flow.scalars if scalar.may_be_unset or scalar in flow.presets.values()}
+    constants = set(filter(is_constant, unsure))
+    return _Tracer(body, given, is_declaration, changing, constants).finish() if changing or constants else flow
 
 
 def has_break(nodes: Iterable[ast.stmt]) -> bool:
@@ -94,6 +105,10 @@ def has_break(nodes: Iterable[ast.stmt]) -> bool:
             pending += node.body
         pending += getattr(node, "orelse", ())
     return False
+
+
+def _is_open_ended(node: ast.stmt | None) -> bool:
+    return isinstance(node, ast.While) or (isinstance(node, ast.For) and has_break(node.body))
 
 
 def _leaves(target: ast.expr) -> list[ast.expr]:
@@ -115,8 +130,9 @@ class _Tracer:
         given: Mapping[str, bool],
         is_declaration: Callable[[ast.expr], bool],
         changing: set[str],
+        constants: set[str],
     ) -> None:
-        self._is_declaration, self._changing = is_declaration, changing
+        self._is_declaration, self._changing, self._constants = is_declaration, changing, constants
         #: The names that some loop hides.
         self.hidden: set[str] = set()
         self._names: _Names = {
@@ -163,9 +179,17 @@ class _Tracer:
             elif (value := self._names.get(expr.id)) and not value.is_blank:
                 self._mentions.append((value, self._place, True))
 
+    def _is_in_scope(self, name: str) -> bool:
+        return any(name in defined for defined, _ in self._suites)
+
+    def _hides_constant(self, name: str, loops: Iterable[ast.stmt | None]) -> bool:
+        """It does not where one of `loops` has a `while` or a `break`, which TVMScript's scopes do not govern."""
+        return name in self._constants and not self._is_in_scope(name) and not any(map(_is_open_ended, loops))
+
     def _define(self, target: ast.Name, kind: str, is_scoped: bool = False) -> None:
         defined, restored = self._suites[-1]
         name = target.id
+        is_scoped |= kind == "assigned" and self._hides_constant(name, (node for _, node in self._place))
         if kind != "preset":
             defined.add(name)
         if is_scoped:
@@ -227,7 +251,10 @@ class _Tracer:
         counters = []
         for target in _targets(node):
             if isinstance(target, ast.Name):
-                is_in_scope = any(target.id in defined for defined, _ in self._suites)
+                if self._hides_constant(target.id, [node]):
+                    counters.append((target, True))
+                    continue
+                is_in_scope = self._is_in_scope(target.id)
                 hides = is_in_scope and target.id not in self._changing and not has_break(node.body)
                 self.hidden.update([target.id] if hides else [])
                 counters.append((target, hides))

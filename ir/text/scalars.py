@@ -10,7 +10,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterable
 
-from loopwright.ir.dtypes import BITS, is_float, is_integer, promote
+from loopwright.ir.dtypes import is_float, promote
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Buffer, Expr, Load
 from loopwright.ir.operators import Operand, as_expr, cast
@@ -19,13 +19,15 @@ from loopwright.ir.text.scalar_flow import Scalar, ScalarFlow
 
 
 class Scalars:
-    """`parameter_types` decide the width of a bare number, since it cannot wait for a type as it does in a formula."""
+    """`parameter_types` decide the width of a bare float, since it cannot wait for a type as it does in a formula."""
 
     def __init__(self, flow: ScalarFlow, parameter_types: Iterable[str], annotated: dict[str, str]) -> None:
         self.flow = flow
-        #: The types that annotations have given to names so far.
+        #: The types that the annotations in the open scopes give to names.
         self.annotated = dict(annotated)
         self._annotated_at_first = annotated
+        #: A scalar keeps such a type beyond the scope of the annotation.
+        self._fixed: dict[Scalar, str] = {}
         self.has_widened = False
         self._starting: dict[ast.stmt | None, list[Scalar]] = {}
         for scalar in (scalar for scalar in flow.scalars if not scalar.is_declared):
@@ -34,7 +36,6 @@ class Scalars:
         self._taken: Counter[str] = Counter()
         dtypes = set(parameter_types)
         self._bare_float = "float32" if any(map(is_float, dtypes)) and "float64" not in dtypes else "float64"
-        self._bare_integer = "int64" if any(is_integer(dtype) and BITS[dtype] == 64 for dtype in dtypes) else "int32"
 
     def restart(self) -> None:
         """Get ready to read the function again, with the types found so far."""
@@ -63,7 +64,9 @@ class Scalars:
         """The store of `value`, for which the scalar's type widens if it must."""
         _check_number(scalar)
         old = self._cells.get(scalar)
-        dtype = self.annotated.get(scalar.name) or promote(old.dtype if old else "bool", self._type_of(value))
+        if scalar.name in self.annotated:
+            self._fixed[scalar] = self.annotated[scalar.name]
+        dtype = self._fixed.get(scalar) or promote(old.dtype if old else "bool", self._type_of(value))
         if old is None or promote(old.dtype, dtype) != old.dtype:
             self.has_widened |= old is not None
             self._cells[scalar] = self.new_cell(scalar.name, dtype)
@@ -73,7 +76,7 @@ class Scalars:
     def _type_of(self, value: Operand) -> str:
         if isinstance(value, Expr | bool):
             return as_expr(value).dtype
-        return as_expr(value, self._bare_float if isinstance(value, float) else self._bare_integer).dtype
+        return as_expr(value, self._bare_float if isinstance(value, float) else "int64").dtype
 
 
 def _check_number(scalar: Scalar) -> None:

@@ -52,7 +52,9 @@ def read_body(
     nodes = expand_shorthands(expressions, nodes)
     given = dict(expressions.scope)
     is_number = {name: isinstance(value, Expr | int | float) for name, value in given.items()}
-    flow = find_scalars(nodes, is_number, functools.partial(is_declaration, expressions))
+    flow = find_scalars(
+        nodes, is_number, functools.partial(is_declaration, expressions), functools.partial(_is_constant, expressions)
+    )
     dtypes = (value.dtype for value in given.values() if isinstance(value, Buffer | Var))
     scalars = Scalars(flow, dtypes, annotated)
     while True:
@@ -65,6 +67,10 @@ def read_body(
     if parser.errors:
         raise parser.errors[0]
     return root
+
+
+def _is_constant(expressions: ExpressionParser, name: str) -> bool:
+    return expressions.has_value(name) and isinstance(expressions.look_up(name), int | float | str | tuple | Expr)
 
 
 def _annotated_constants(nodes: Sequence[ast.stmt]) -> dict[str, str]:
@@ -216,7 +222,10 @@ class StatementParser(DialectParser):
 
     def _loop(self, node: ast.For) -> Stmt:
         targets = _target_nodes(node.target)
-        headers = read_loop_headers(self._expressions, node.iter)
+        flow = self._scalars.flow
+        headers = read_loop_headers(
+            self._expressions, node.iter, lambda: has_break(node.body) or flow.is_carried_by(node)
+        )
         if len(targets) != len(headers):
             raise ParseError(f"there are {len(targets)} loop variables for {len(headers)} loops")
         broken = self._new_cell("done") if has_break(node.body) else None
@@ -224,7 +233,6 @@ class StatementParser(DialectParser):
             raise ParseError("`break` can leave only a plain loop; write this one as `for ... in range(...)`")
         headers = [header.with_fixed_bounds() if broken else header for header in headers]
         steps: list[Step] = [(self._declare(var), value) for header in headers for var, value in header.held]
-        flow = self._scalars.flow
         for target, header in zip(targets, headers, strict=True):
             if target in flow.presets:
                 steps.append(

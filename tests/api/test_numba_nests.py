@@ -53,6 +53,14 @@ def test_a_while_loop_is_warned_about_only_on_one_thread():
         lw.auto_schedule(program(["A: (900000,), 'uint32'"], body, sizes=""), target)
 
 
+@pytest.mark.parametrize("loop", ["range", "prange"])
+def test_rows_that_the_compiler_puts_into_lanes_are_not_called_scalar(loop):
+    func = lw.parse("N = 40000\n@T.prim_func" + NESTS["welford"][0].replace("range(N)", f"{loop}(N)"))
+    target = attrs.evolve(lw.parse_target("llvm -mcpu=haswell"), cores=2)
+    with warnings.catch_warnings(action="error"):
+        assert "x double>" in lw.build(lw.auto_schedule(func, target), target).source("ll")
+
+
 @pytest.mark.parametrize("name", ["mandelbrot", "collatz", "insertion_sort", "relaxation"])
 def test_verify(name):
     assert lw.verify(lw.auto_schedule(parse_nest(name, 60))).checked
@@ -60,7 +68,7 @@ def test_verify(name):
 
 def test_verify_sees_a_while_loop_that_runs_once_too_often():
     func = parse_nest("mandelbrot", 60)
-    wrong = lw.build(lw.parse(func.script().replace("< 30", "< 31")))
+    wrong = lw.build(lw.parse(func.script().replace("T.int64(30)", "T.int64(31)")))
     assert "should be 30" in reference.Reference(func).find_mismatch(wrong)
 
 

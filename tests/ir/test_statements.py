@@ -74,6 +74,10 @@ BODIES = {
     "a loop that ends only by a break": "while True:\n    x = A[n]\n    n += 1\n    if x > 5: break\nB[0] = x",
     "a while that never runs": "while n < 0:\n    B[n] = 1\nreturn",
     "builtins": "for i in range(len(A)):\n    B[i] = int(float(A[i]) / 2) + min(i, n, 3) + max(abs(i - n), A.shape[0])",
+    "wide integers": "f = 1\nfor i in range(12):\n    f *= i + n + 1\n    f %= 10**15\n    B[i] = f // 10**9",
+    "int widens": "for i in range(12):\n    B[i] = int(A[i]) * 2000000000 // 1000000007",
+    "a choice of tuples": "for i in range(A.size):\n    A[i], B[i] = divmod(A[i], 4) if i > n else (B[i], A[i])",
+    "chained subscripts": "c = np.zeros((2, 3), np.int32)\nc[1][n % 3] += 5\nB[0], B[1] = c[1][0], c[1, 1]",
     "fresh zeros": "for i in range(12):\n    c = np.zeros(3, np.int32)\n    c[i % 3] += A[i]\n    B[i] = c[0] + c[1]",
 }
 
@@ -89,6 +93,52 @@ def test_statements_mean_what_they_do_in_python(name):
 def test_symbolic_ranges(form):
     text = text_of(f"for i in {form}:\n    B[0] = B[0] * 7 + i + 4", f"{SIGNATURE}, a: T.int32, b: T.int64, c: T.int32")
     check_against_python(text, *itertools.product([0], [-3, 0, 4], [-2, 0, 1, 5], [-3, -1, 1, 2]))
+
+
+@pytest.mark.parametrize("form", ["range(a, b, c)", "reversed(range(a, b, c))"])
+@pytest.mark.parametrize("ending", ["pass", "if B[11] > 3: break"])
+def test_steps_between_the_ends_of_int32(form, ending):
+    body = f"for i in {form}:\n    B[B[11]] = i\n    B[11] += 1\n    {ending}"
+    low, high = -(2**31), 2**31 - 1
+    ranges = [(low, high, 2**30), (high, low, low), (low, high, high), (high, low, 5), (high - 3, high, 2)]
+    check_against_python(text_of(body, f"{SIGNATURE}, a: T.int32, b: T.int32, c: T.int32"), *((0, *x) for x in ranges))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_parallel"),
+    [
+        ("s = 0\n    for j in range(i):\n        s += A[j]\n    B[i] = s", True),
+        ("total += A[i]\nB[0] = total", False),
+        ("if A[i] > 2: last = i\n    B[i] = last", False),
+        ("if A[i] == 9: break\n    B[i] = 1", False),
+        ("B[i] = 1\nB[0] = i", False),
+    ],
+)
+def test_prange_is_parallel_unless_a_scalar_or_a_break_orders_it(body, is_parallel):
+    check_against_python(text := text_of(f"total = 0\nfor i in prange(12):\n    {body}"), [0])
+    assert ("T.parallel" in lw.parse(text.replace("prange", "numba.prange")).script()) == is_parallel
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("for k in range(k):\n    B[k] += 1\nfor k in range(k):\n    B[k] += 1", [2, 2, 2, 0]),
+        ("for i in range(2):\n    k = A[i] + 5\n    B[i] = k\nB[3] = k", [8, 6, 0, 3]),
+        ("if n == 0:\n    k = 7\n    B[0] = k\nB[3] = k", [7, 0, 0, 3]),
+        ("if n == 0:\n    k = 7\nelse:\n    k = 8\nB[3] = k", [0, 0, 0, 7]),
+        ("for k in range(12):\n    if A[k] == 9: break\nB[3] = k", [0, 0, 0, 5]),
+        ("while n < 2:\n    k = A[n]\n    n += 1\nB[3] = k", [0, 0, 0, 1]),
+    ],
+)
+def test_a_constant_around_the_function_is_only_hidden(body, expected):
+    assert results(lw.build(lw.parse(f"k = 3\n{text_of(body)}")), 0)[1][:4] == expected
+
+
+def test_an_annotation_ends_with_its_loop():
+    body = (
+        "for i in range(2):\n    x: T.uint8 = A[i]\n    B[i] = x\nx = 0\nfor i in range(12):\n    x -= A[i]\nB[2] = x"
+    )
+    assert results(lw.build(lw.parse(text_of(body))), 0)[1][2] == -52
 
 
 def test_a_step_of_zero_at_run_time_gives_no_iteration():
@@ -127,8 +177,10 @@ def test_sizes_get_names_without_a_statement():
         ("float64", "float64", "s = 0.1", "s *= 3", "float64"),
         ("float32", "float32", "s = 1", "B[0] = s / 2; s += A[i]", "float32"),
         ("float32", "float32", "s = 1; t = 1", "t = s; s = s + A[i]; B[0] = t", "float32"),
-        ("uint8", "int32", "s = 0", "s += A[i]", "int32"),
-        ("int32", "int64", "s = 0", "s += A[i]", "int64"),
+        ("uint8", "int32", "s = 0", "s += A[i]", "int64"),
+        ("uint32", "int32", "s = -1", "s = max(s, A[i])", "int64"),
+        ("uint8", "int32", "s = int(A[0])", "s += A[i]", "int64"),
+        ("float16", "float16", "s = float(A[0])", "s += A[i]", "float64"),
         ("int32", "bool", "s = False", "s = s or A[i] > 0", "bool"),
         ("float64", "float64", "s: T.float32 = 0", "s += A[i]", "float32"),
         ("float32", "float32", "s: float = 0", "s += A[i]", "float64"),
@@ -157,9 +209,10 @@ def refusal(body):
         ("while True:\n    B[0] = 1", 3, "would never end"),
         ("for x in A:\n    pass", 3, r"range\(len\(A\)\)"),
         ("for i, x in enumerate(A):\n    pass", 3, r"range\(len\(A\)\)"),
-        ("for i in numba.prange(4):\n    pass", 3, "T.parallel"),
         ("a, b = 1, 2, 3", 3, "2 names are assigned 3 values"),
         ("a, b = A[0]", 3, "one value for each"),
+        ("p = A[0], A[1]", 3, "cannot hold a tuple"),
+        ("c = [0, 0]\nc[0] += 1", 4, "np.zeros"),
         ("a, *b = 1, 2", 3, "a name of its own"),
         ("for t in range(4):\n    A, B = B, A", 4, "assign each element"),
         ("B = A[0]", 3, "assign each element of B"),

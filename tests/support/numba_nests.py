@@ -252,7 +252,7 @@ def run_in_python(text, arguments, **constants):
     for argument in function.args.args:
         argument.annotation = None
     dialect = types.SimpleNamespace(sqrt=math.sqrt, serial=lambda start, stop, step: range(start, stop, step))
-    scope = {"np": np, "T": dialect, **constants}
+    scope = {"np": np, "T": dialect, "prange": range, **constants}
     exec(compile(ast.Module([function], []), "nest", "exec"), scope)
     copies = [each.copy() if isinstance(each, np.ndarray) else each for each in arguments]
     scope[function.name](*copies)

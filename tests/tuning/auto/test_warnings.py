@@ -41,7 +41,7 @@ def test_a_nest_that_a_rule_left_slow_is_named():
         sch.split(sch.get_loops(block)[0], [None, 4])
 
     (note,) = notes(lw.ops.matmul(200, 200, 200), rules=[tile])
-    assert note.startswith('block "C" runs scalar and on one thread: the program or a rule has scheduled')
+    assert note.startswith('block "C" runs on one thread: the program or a rule has scheduled')
 
 
 @pytest.mark.parametrize(

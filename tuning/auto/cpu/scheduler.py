@@ -51,7 +51,7 @@ class CpuScheduler:
         context = Context(self._target, self._target.cores, sizes, constants, uses.writes - uses.reads)
         self._schedule_scope(sch, root, arranger, context)
         return attrs.evolve(
-            arranger.outcome, notes=arranger.slow_nests.notes(sch.get(root), shaped, self._target.cores)
+            arranger.outcome, notes=arranger.slow_nests.notes(sch.mod[sch.function_name()], shaped, self._target)
         )
 
     def _schedule_scope(self, sch: Schedule, scope: BlockRV, arranger: Arranger, context: Context) -> None:

@@ -7,8 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 
 import attrs
 
+from loopwright.backends.lowering.costs import likely_extent, repeats, work
+from loopwright.backends.lowering.nodes import VectorLoop
+from loopwright.backends.lowering.pipeline import lower
+from loopwright.backends.nests.lower import vector_unit
+from loopwright.backends.targets.cpu import Target
+from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import Block, For, ForKind, statements
+from loopwright.ir.stmt import Block, For, ForKind, PrimFunc, Stmt, statements
 from loopwright.ir.visit import walk
 from loopwright.tuning.auto.cpu.nests.outer_loops import scalar_work
 from loopwright.tuning.auto.operands import points
@@ -63,27 +69,49 @@ class SlowNests:
     def _outer_cause(self, around: list[For]) -> str:
         return next((self._tried_loops[x.var] for x in reversed(around) if x.var in self._tried_loops), "")
 
-    def notes(self, root: Block, shaped: Collection[object], cores: int) -> list[str]:
+    def notes(self, func: PrimFunc, shaped: Collection[object], target: Target) -> list[str]:
         """`shaped` has the identities of the blocks that the user has scheduled."""
-        return [*self._notes, *self._notes_on_statements(), *_notes_on_shaped(root, shaped, cores)]
+        return [*self._notes, *self._notes_on_statements(func, target), *_notes_on_shaped(func, shaped, target)]
 
-    def _notes_on_statements(self) -> Iterator[str]:
+    def _notes_on_statements(self, func: PrimFunc, target: Target) -> Iterator[str]:
         """A statement for each row, beside vector loops that take most of the time, is as it should be."""
         for nest, group in self._statements.items():
             if sum(each.cycles for each in group) >= max(_REAL_WORK, self._cycles[nest] / 2):
-                why = "no loop around it can run in vectors" if len(group) == 1 else "they could not be separated"
-                why += f", and {group[0].cause}" if group[0].cause else ""
-                yield _note([each.name for each in group], True, all(each.is_serial for each in group), why)
+                names, cause = [each.name for each in group], group[0].cause
+                is_serial = all(each.is_serial for each in group)
+                loops = (stmt for stmt in statements(func.body.body) if isinstance(stmt, For) and stmt.var is nest)
+                if not any(_gets_vectors(func, loop, target) for loop in loops):
+                    why = "no loop around it can run in vectors" if len(group) == 1 else "they could not be separated"
+                    yield _note(names, True, is_serial, f"{why}, and {cause}" if cause else why)
+                elif is_serial and cause:
+                    yield _note(names, False, True, cause)
 
 
-def _notes_on_shaped(root: Block, shaped: Collection[object], cores: int) -> Iterator[str]:
-    for nest in statements(root.body) if shaped else ():
+def _gets_vectors(func: PrimFunc, nest: Stmt, target: Target) -> bool:
+    """Whether the compiler puts most of the work of `nest` into vector lanes, though no step has asked for it."""
+    try:
+        body = lower(attrs.evolve(func, body=attrs.evolve(func.body, body=nest)), vector_unit(target)).body
+    except BuildError:
+        return False
+    return 2 * _vector_work(body) > work(body)
+
+
+def _vector_work(stmt: Stmt) -> int:
+    if isinstance(stmt, VectorLoop):
+        return work(stmt)
+    return sum(map(_vector_work, stmt.children)) * (likely_extent(stmt) if isinstance(stmt, For) else repeats(stmt))
+
+
+def _notes_on_shaped(func: PrimFunc, shaped: Collection[object], target: Target) -> Iterator[str]:
+    for nest in statements(func.body.body) if shaped else ():
         inside = list(walk(nest))
         blocks = [stmt for stmt in inside if isinstance(stmt, Block) and stmt.identity in shaped]
         kinds = {stmt.kind for stmt in inside if isinstance(stmt, For)}
-        is_scalar = ForKind.VECTORIZED not in kinds
-        is_serial = cores > 1 and ForKind.PARALLEL not in kinds
-        if blocks and (is_scalar or is_serial) and scalar_work(nest, {}) >= _WIDTH * _REAL_WORK:
+        if not blocks or scalar_work(nest, {}) < _WIDTH * _REAL_WORK:
+            continue
+        is_scalar = ForKind.VECTORIZED not in kinds and not _gets_vectors(func, nest, target)
+        is_serial = target.cores > 1 and ForKind.PARALLEL not in kinds
+        if is_scalar or is_serial:
             why = "the program or a rule has scheduled the nest already, so it is left as it is"
             yield _note([block.name for block in blocks], is_scalar, is_serial, why)
 
