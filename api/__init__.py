@@ -1,5 +1,8 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from loopwright import tuning, tvm
 from loopwright.auto_scheduling import auto_schedule
 from loopwright.backends.kernel import Kernel
@@ -23,9 +26,7 @@ from loopwright.ir.maps.index_map import IndexMap
 from loopwright.ir.maps.parameter_layouts import from_layout, to_layout
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.parser import parse
-from loopwright.jitting.function import JitFunction, jit
 from loopwright.moved import forward_moved_modules
-from loopwright.replaying import MetaScheduleDatabase, replay
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV, ExprRV, LoopRV
@@ -38,7 +39,11 @@ from loopwright.tuning.errors import DatabaseError, PerformanceWarning, TuningEr
 from loopwright.tuning_entry import tune
 from loopwright.tvm.aliases import attach_aliases
 from loopwright.tvm.equality import assert_structural_equal, structural_equal
-from loopwright.verifying import VerificationError, verify
+
+if TYPE_CHECKING:
+    from loopwright.jitting.function import JitFunction, jit
+    from loopwright.replaying import MetaScheduleDatabase, replay
+    from loopwright.verifying import VerificationError, verify
 
 attach_aliases()
 forward_moved_modules()
@@ -97,3 +102,20 @@ __all__ = [
     "tvm",
     "verify",
 ]
+
+#: These load on first use, with the runtime and the file readers behind them.
+_LATER = {
+    **dict.fromkeys(("JitFunction", "jit"), "jitting.function"),
+    **dict.fromkeys(("MetaScheduleDatabase", "replay"), "replaying"),
+    **dict.fromkeys(("VerificationError", "verify"), "verifying"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LATER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LATER[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATER})

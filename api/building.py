@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from loopwright.backends import build as backends
 from loopwright.backends.kernel import Kernel
 from loopwright.backends.targets.cpu import Target
 from loopwright.backends.targets.gpu import GpuTarget
@@ -18,6 +17,8 @@ def build(x: Schedule | PrimFunc | IRModule, target: str | Target | GpuTarget = 
     several functions, `kernel["name"]` gives each one's kernel, and the kernel itself is that of "main". Open
     `meta_schedule.*` requests are carried out first, on a copy.
     """
+    from loopwright.backends import build as backends
+
     program = x.mod if isinstance(x, Schedule) else x
     if not isinstance(program, PrimFunc | IRModule) or not has_requests(program):
         return backends.build(x, target)

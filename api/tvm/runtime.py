@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import numbers
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -67,8 +66,8 @@ class BenchmarkResult:
     """Seconds for one call. Each of `results` is the mean of one series of calls."""
 
     def __init__(self, results: tuple[float, ...]) -> None:
-        self.results, self.mean, self.median = results, statistics.fmean(results), statistics.median(results)
-        self.min, self.max, self.std = min(results), max(results), statistics.pstdev(results)
+        self.results, self.mean, self.median = results, float(np.mean(results)), float(np.median(results))
+        self.min, self.max, self.std = min(results), max(results), float(np.std(results))
 
     def __repr__(self) -> str:
         names = ("mean", "median", "min", "max", "std")

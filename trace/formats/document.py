@@ -5,7 +5,6 @@ A file's kind is told from its content, never from its name. Nothing here knows 
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -38,6 +37,8 @@ class Document:
     version: int = VERSION
 
     def checksum(self) -> str:
+        import hashlib
+
         import msgpack
 
         content = [self.version, self.program, self.instructions, self.decisions, self.metadata]
