@@ -48,6 +48,12 @@ def relaid(sch):
     sch.get_loops(sch.decompose_reduction("Y", sch.get_loops("Y")[0]))
 
 
+def partitioned_twice(sch):
+    r, c = sch.get_loops("S")
+    sch.loop_partition(c, [8])
+    sch.loop_partition(r, [4])
+
+
 def examples():
     X = te.placeholder((10, 24), "int32", name="X")
     u, c = te.reduce_axis((0, 1), name="u"), te.reduce_axis((0, 24), name="c")
@@ -57,6 +63,7 @@ def examples():
         factored_twice: total,
         init_unrolled: total,
         reindexed: te.compute((10, 6), lambda r, f: te.sum(X[r, f // 6 * 3 + c] * f, axis=c), name="Y"),
+        partitioned_twice: S,
         flattened: te.compute((240,), lambda f: S[f // 24, f % 24], name="Y"),
         tabulated: te.compute((10, 24), lambda r, c: X[r // 2, c] * (c * 3 + 1), name="Y"),
         relaid: te.compute((10,), lambda r: te.sum(X[r + u, c], axis=[u, c]), name="Y"),

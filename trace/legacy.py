@@ -13,7 +13,15 @@ from typing import Any
 from loopwright.trace.kinds import InstructionKind, kind_named
 
 LEGACY = "legacy"
-CHANGED_KINDS = ("CacheIndex", "GetChildBlocks", "RFactor", "ReIndex", "ReverseComputeAt", "TransformBlockLayout")
+CHANGED_KINDS = (
+    "CacheIndex",
+    "GetChildBlocks",
+    "LoopPartition",
+    "RFactor",
+    "ReIndex",
+    "ReverseComputeAt",
+    "TransformBlockLayout",
+)
 
 
 def with_legacy(kind: InstructionKind, arguments: Mapping[str, Any], value: bool) -> Mapping[str, Any]:

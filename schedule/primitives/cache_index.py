@@ -70,6 +70,8 @@ def cache_index(
         cells[piece], fill = _make_table(stage, number, piece, used, storage_scope)
         fills.append(fill)
     changed = _look_up(stage.block, profile_of(stage.block, stage.accesses.entry).inputs, cells)
+    if sch.choose_legacy(legacy, lambda: stage.block.declared_reads is not None, True):
+        changed = _with_tables_listed(stage.block, changed, [cell.buffer for cell in cells.values()])
     position = stage.accesses.top_of(stage.site)
     Level(stage, None).commit(position, sequence(fills), {stage.block: changed}, [x.buffer for x in cells.values()])
     return [sch.new_block(stage.sref_of(find_block(fill))) for fill in fills]
@@ -213,8 +215,10 @@ def _look_up(block: Block, inputs: list[Buffer], cells: dict[Expr, Load]) -> Blo
             return load
         return Load(load.buffer, tuple(in_index(to_index(index)).compact() for index in load.indices))
 
-    changed = as_block(rewrite_stmt(map_accesses(block, move, lambda store: store), in_statement))
-    # Saved text declares every region, so inferred ones are kept too: a schedule and its file then agree.
-    tables = [cell.buffer for cell in cells.values()]
+    return as_block(rewrite_stmt(map_accesses(block, move, lambda store: store), in_statement))
+
+
+def _with_tables_listed(block: Block, changed: Block, tables: list[Buffer]) -> Block:
+    """Saved text declares every region, so inferred ones are kept too: a schedule and its file then agree."""
     added = (region for region in block_reads(attrs.evolve(changed, reads=None)) if region.buffer in tables)
     return attrs.evolve(changed, reads=(*block_reads(block), *added))

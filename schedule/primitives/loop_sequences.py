@@ -17,7 +17,7 @@ from loopwright.ir.outline.contents import marks_of
 from loopwright.ir.outline.sequences import statement_at
 from loopwright.ir.stmt import Block, For, Seq, Stmt, sequence, statements
 from loopwright.ir.transform.rename import fresh_copy, substitute_with_shapes
-from loopwright.ir.visit import replace_statements, substitute_index
+from loopwright.ir.visit import rewrite_stmt, substitute_index, walk
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import BadArgumentError, CarriedDependenceError, StructureError
@@ -64,14 +64,20 @@ def add_unit_loop(sch: ScheduleCore, block_or_loop: BlockRV | LoopRV | str) -> L
     return sch.new_loop(make_sref(sref.function, loop))
 
 
-@primitive("LoopPartition", inputs=("loop", "*factors"), attrs=("preserve_unit_iters",))
+@primitive("LoopPartition", inputs=("loop", "*factors"), attrs=("preserve_unit_iters", "legacy"))
 def loop_partition(
-    sch: ScheduleCore, loop: LoopRV, factors: Sequence[IntLike | None], preserve_unit_iters: bool = True
+    sch: ScheduleCore,
+    loop: LoopRV,
+    factors: Sequence[IntLike | None],
+    preserve_unit_iters: bool = True,
+    *,
+    legacy: bool = False,
 ) -> list[LoopRV]:
     """Cut `loop` into consecutive serial loops of the lengths `factors`, and one more for the rest.
 
     One factor may be None, and then takes the rest itself. For loop `i` around block `B`, the piece `i0` holds the
-    block `B_i0` and stands in a block `B_i0_partition`. All pieces stand in a block `B_i_common`.
+    block `B_i0` and stands in a block `B_i0_partition`. All pieces stand in a block `B_i_common`. Blocks inside `B`
+    get the suffix too, unless `legacy` is set.
 
     Before:                        After sch.loop_partition(i, [4]):
         for i in range(10):            for i0 in range(4):
@@ -93,12 +99,23 @@ def loop_partition(
         piece = attrs.evolve(piece, start=(to_index(old.start) + first).compact())
         rebinding = Rebinding({old.var: piece.var}, accesses.entry, not preserve_unit_iters)
         body = rebinding.apply(fresh_copy(old.body), (*outer, piece))
-        renamed = {block: attrs.evolve(block, name=f"{block.name}_{piece.var.name}") for block in blocks_in(body)}
-        pieces.append(piece.with_body(replace_statements(body, dict[Stmt, Stmt](renamed.items()))))
+        pieces.append(piece.with_body(_with_suffix(sch, body, piece.var.name, legacy)))
         wrappers.append(Block(f"{owner}_{piece.var.name}_partition", (), (), pieces[-1]))
     state.replace(sref, Block(f"{owner}_{name}_common", (), (), sequence(wrappers)))
     check_changed_loops(state, sref.function, before)
     return [sch.new_loop(make_sref(sref.function, piece)) for piece in pieces]
+
+
+def _with_suffix(sch: ScheduleCore, body: Stmt, suffix: str, legacy: bool) -> Stmt:
+    nested = {stmt.identity for stmt in walk(body) if isinstance(stmt, Block)}
+    chosen = sch.choose_legacy(legacy, lambda: {block.identity for block in blocks_in(body)}, nested)
+
+    def rename(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, Block) and stmt.identity in chosen:
+            return attrs.evolve(stmt, name=f"{stmt.name}_{suffix}")
+        return stmt
+
+    return rewrite_stmt(body, rename)
 
 
 def _find_cuts(loop: For, factors: list[int | None], ranges: Ranges) -> list[Index]:

@@ -12,7 +12,7 @@ from loopwright.trace.legacy import CHANGED_KINDS, migrate_json
 from loopwright.tuning import Candidate, Database
 
 FOLDER = Path(__file__).parent / "version_1"
-NAMES = ["factored_twice", "flattened", "init_unrolled", "reindexed", "relaid", "tabulated"]
+NAMES = ["factored_twice", "flattened", "init_unrolled", "partitioned_twice", "reindexed", "relaid", "tabulated"]
 each_example = pytest.mark.parametrize("name", NAMES)
 
 
@@ -97,3 +97,11 @@ def test_a_database_keeps_its_old_trials_apart_from_new_ones(tmp_path):
 @pytest.mark.parametrize("text", ['[[["RFactor"', '{"RFactor": 1}', '[[["RFactor", [], 3, []]], []]', '"RFactor"'])
 def test_a_damaged_trace_is_left_for_replay_to_report(text):
     assert migrate_json(text) == text
+
+
+def test_version_1_numbered_a_table_among_the_reads_that_were_inferred():
+    x, w = (lw.te.placeholder((6,), "int32", name=name) for name in "xw")
+    func = lw.te.create_prim_func([x, w, lw.te.compute((6,), lambda i: x[i // 2] * w[i], name="y")])
+    for legacy, second in ((True, "index_var_0_local"), (False, "w_local")):
+        (sch := lw.Schedule(func)).cache_index("y", "global", legacy=legacy)
+        assert sch.get(sch.cache_read("y", 1, "local")).name == second

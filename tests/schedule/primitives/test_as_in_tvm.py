@@ -253,6 +253,15 @@ def test_cache_index_tabulates_coordinates_and_weights_that_pass_through_floats(
     assert_keeps_result(func, sch)
 
 
+def test_an_outer_partition_renames_the_blocks_of_an_inner_one():
+    sch = checked(func := program("A[4, 6] y[4, 6]", stage("y", "i=4 j=6", "y[vi, vj] = A[vi, vj] * 3")))
+    i, j = sch.get_loops("y")
+    sch.loop_partition(j, [2])
+    sch.loop_partition(i, [1])
+    assert extents(sch, "y_j1_i0") == [4]
+    assert_keeps_result(func, sch)
+
+
 def test_a_buffer_is_given_by_name_and_recorded_by_position():
     def steps(b, copy, c):
         sch = checked(lw.ops.matmul(3, 5, 4))

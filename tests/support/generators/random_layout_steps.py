@@ -89,7 +89,7 @@ def cache_inplace(sch, pick):
 
 @step(1)
 def cache_index(sch, pick):
-    sch.cache_index(pick.block, "global", pick.one_of([0, 0, 2]), legacy=pick.legacy())
+    sch.cache_index(pick.block, "global", pick.one_of([0, 0, 2]))
 
 
 @step(3)
