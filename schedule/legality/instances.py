@@ -134,9 +134,25 @@ def folds_properly(placed: BlockSite) -> bool:
         return False
     if not is_one_to_one(placed.site, placed.values, ()) and not has_whole_folds(placed) and not runs_each_once(placed):
         return False
+    if _may_spread_terms(placed) and not has_whole_folds(placed):
+        if find_reduction(placed.block) is None:
+            return _never_descends(placed, _position(placed), 0)
+        return placed.block.init is None or _starts_with_init(placed, 0)
     if find_reduction(placed.block) is None:
         return _ascends(placed)
-    return placed.block.init is None or bool(find_init_site(placed).pinned) or _starts_with_init(placed)
+    return placed.block.init is None or bool(find_init_site(placed).pinned) or _starts_with_init(placed, depth)
+
+
+def _may_spread_terms(placed: BlockSite) -> bool:
+    """Whether a condition may deal the terms of one spatial point out among iterations of the other loops."""
+    site, reducing = placed.site, {loop.var for loop in placed.reduce_loops}
+    others = set(site.variables) - reducing
+    tying = [c for c in site.constraints if c.variables & reducing and c.variables & others]
+    guards = (free_variables(guard.condition) for guard in site.guards if guard.condition is not None)
+    if not tying and not any(used & reducing and used & others for used in guards):
+        return False
+    untied = Site(site.entry, site.loops, tuple(c for c in site.constraints if c not in tying))
+    return not is_one_to_one(untied, placed.spatial_values, reducing)
 
 
 def has_whole_folds(placed: BlockSite) -> bool:
@@ -155,13 +171,17 @@ def has_whole_folds(placed: BlockSite) -> bool:
     return True
 
 
-def _ascends(placed: BlockSite) -> bool:
-    """Whether the reduce iterators advance as they would in plain nested loops."""
-    site = placed.site
+def _position(placed: BlockSite) -> Index:
+    """How many terms come before this one in plain nested loops."""
     position = constant(0)
     for offset, extent in zip(placed.reduce_offsets, placed.reduce_extents, strict=True):
         position = position * extent + offset
-    position = site.ranges.simplify(position)
+    return placed.site.ranges.simplify(position)
+
+
+def _ascends(placed: BlockSite) -> bool:
+    """Whether the reduce iterators advance as they would in plain nested loops."""
+    site, position = placed.site, _position(placed)
     loops = site.loops_in([position])
     if (
         len(loops) == 1
@@ -169,16 +189,19 @@ def _ascends(placed: BlockSite) -> bool:
         and not varies(position.without(loops[0].var), site.variables)
     ):
         return True
-    return _never_descends(placed, position)
+    return _never_descends(placed, position, placed.reduce_depth)
 
 
-def _starts_with_init(placed: BlockSite) -> bool:
-    return _never_descends(placed, sum(placed.reduce_offsets, start=constant(0)), to_zero=True)
+def _starts_with_init(placed: BlockSite, depth: int) -> bool:
+    return _never_descends(placed, sum(placed.reduce_offsets, start=constant(0)), depth, to_zero=True)
 
 
-def _never_descends(placed: BlockSite, position: Index, to_zero: bool = False) -> bool:
-    """Whether, for one spatial point, no instance comes after one with a higher `position` (only 0, with `to_zero`)."""
-    site, depth = placed.site, placed.reduce_depth
+def _never_descends(placed: BlockSite, position: Index, depth: int, to_zero: bool = False) -> bool:
+    """Whether, for one spatial point, no instance comes after one with a higher `position` (only 0, with `to_zero`).
+
+    That is asked within one iteration of `depth` loops.
+    """
+    site = placed.site
     bound = Var("bound", "int64")
     limit = constant(0) if to_zero else Index({bound: 1})
     early = Site(site.entry, site.loops, (*site.constraints, position - limit - 1), site.guards)

@@ -143,7 +143,9 @@ class _Factoring:
                 f"the reduction loops of {stage} hold other statements", "rfactor before placing blocks there"
             )
         bounds = [end for x in stage.site.loops for end in own_expressions(x.stmt)]
-        if loads_in(*bounds) or free_variables(*bounds) & {x.var for x in self.reducing}:
+        own = [end for x in self.reducing for end in own_expressions(x)]
+        is_triangle = not free_variables(*own).isdisjoint(stage.site.variables)
+        if is_triangle or loads_in(*bounds) or free_variables(*bounds) & {x.var for x in self.reducing}:
             raise StructureError(
                 f"the reduction loops of {stage} do not form a rectangle", "leave the reduction as it is"
             )
@@ -157,6 +159,8 @@ class _Factoring:
             )
         if uses_its_surroundings(stage.placed) or self.block.allocations:
             raise StructureError(f"{stage} depends on more than its iterators and its inputs", way_out)
+        if free_variables(*(x.accumulator for x in reduction.components)) & {it.var for it, _ in self.reduce}:
+            raise StructureError(f"the accumulators of {stage} move with its reduction loops", way_out)
         if not stage.state.enable_check:
             return reduction
         if not (profile_of(self.block, stage.accesses.entry).is_independent and stays_in_domain(stage.placed)):

@@ -41,6 +41,12 @@ def test_rfactor_takes_a_loop_of_one_iteration_that_no_iterator_uses(factors):
     assert_keeps_result(func, sch)
 
 
+def test_rfactor_refuses_an_unused_loop_where_the_accumulator_moves_with_the_reduction():
+    sch = checked(program("A[4, 6] y[4, 6]", stage("y", "i=4 k=6", "y[vi, vk] += A[vi, vk]", kinds="SR")))
+    unit, _ = sch.split(sch.get_loops("y")[1], [1, None], preserve_unit_iters=False)
+    assert_refused(sch, lambda: sch.rfactor(unit, 0), StructureError, "move with its reduction loops")
+
+
 def test_rfactor_numbers_the_reads_as_the_block_listed_them():
     update = (
         "T.reads(y[vi], w[vk], A[vi, vk]); T.writes(y[vi]); with T.init():;     y[vi] = 0; y[vi] += A[vi, vk] * w[vk]"

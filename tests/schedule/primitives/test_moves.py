@@ -144,3 +144,13 @@ def test_every_sampled_compute_location_is_accepted():
         decisions.update(sch.trace.decisions.values())
         assert_keeps_result(func, sch)
     assert decisions == {-2, -1, 0}
+
+
+@pytest.mark.parametrize("update", ["y[vi] + {}", "y[vi] * 3 + {}"], ids=["any order", "in order"])
+@pytest.mark.parametrize(("element", "keeps_order"), [("vi - vk", False), ("vi + vk", True)])
+def test_a_reduction_whose_terms_follow_its_producer_starts_with_its_init(update, element, keeps_order):
+    store = "y[vi] = " + update.format(f"B[T.max(T.min({element}, 9), 0)]")
+    body = stage("B", "i=10", "B[vi] = A[vi] * 2") + stage("y", "i=5 k=4", store, kinds="SR", init="y[vi] = 1")
+    sch = checked(func := program("A[10] y[5]", temporary("B", 10) + body))
+    assert sch.attempt(lambda: sch.reverse_compute_at("y", sch.get_loops("B")[0])) == keeps_order
+    assert_keeps_result(func, sch)
