@@ -14,9 +14,10 @@ from loopwright.tuning.search.trials import Candidate
 #: How many challengers take part in each round.
 _FIELD = (9, 9, 5, 5, 3, 3, 3, 3, 3)
 CHALLENGERS = _FIELD[0]
-#: The share of rounds in which a challenger must beat the incumbent, and the lead that it needs in the median.
+#: The share of rounds in which a challenger must beat the incumbent, and the lead that its whole interval needs.
 _SHARE_OF_ROUNDS, LEAD = 0.75, 1.005
-#: Fewer rounds give no interval, and a challenger then needs the `SAFE_LEAD`, as it does with no playoff at all.
+#: Fewer rounds give no interval. With none, or a lower one, a challenger needs the `SAFE_LEAD` in the median, as it
+#: does with no playoff at all.
 LEAST_ROUNDS = 3
 SAFE_LEAD = 1.05
 
@@ -88,6 +89,6 @@ def play_off(
 def _beats(ours: Sequence[float], theirs: Sequence[float]) -> bool:
     ratios = [their / our for our, their in zip(ours, theirs, strict=True)]
     wins = sum(ratio > 1 for ratio in ratios)
-    lead = LEAD if len(ratios) >= LEAST_ROUNDS else SAFE_LEAD
+    lead = LEAD if len(ratios) >= LEAST_ROUNDS and Gain.of(ours, theirs).low > LEAD else SAFE_LEAD
     is_ahead = statistics.median(ratios) > lead and statistics.median(ours) < statistics.median(theirs)
     return is_ahead and wins >= _SHARE_OF_ROUNDS * len(ratios)
