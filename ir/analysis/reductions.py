@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
+from loopwright.ir.analysis.selection_cases import Cases, find_cases
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.dtypes import integer_limits, is_float
-from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
+from loopwright.ir.expr import LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.stmt import Block, Let, Seq, Stmt, Store
 from loopwright.ir.transform.rounding import may_be_product, rounded, rounded_if_shared
 from loopwright.ir.visit import fold_expr, loads_in, rebuild, rewrite_expr, walk_expr
@@ -20,13 +19,11 @@ from loopwright.ir.visit import fold_expr, loads_in, rebuild, rewrite_expr, walk
 _ASSOCIATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^", "and", "or"})
 #: The operators for which folding in a value twice is the same as once. "select" is compare-and-select.
 IDEMPOTENT = frozenset({"min", "max", "&", "|", "and", "or", "select"})
-#: Deciding a compare-and-select tuple evaluates 27 ** size cases.
+#: Deciding a compare-and-select tuple evaluates up to 64 ** size cases.
 MAX_SELECT_TUPLE = 3
 
-#: For each component of a selection, the variables that stand for its accumulator and for its term.
-Pairs = tuple[tuple[Var, Var], ...]
-#: Whether the selection with these combiners counts as a reduction.
-SelectionTest = Callable[[tuple[Expr, ...], Pairs], bool]
+#: Whether a selection counts as a reduction.
+SelectionTest = Callable[[Cases], bool]
 
 
 @attrs.frozen
@@ -57,9 +54,24 @@ class Component:
 
 @attrs.frozen
 class Reduction:
-    """An associative and commutative update of one or more accumulators. No term names an accumulator."""
+    """An associative and commutative update of one or more accumulators. No term names an accumulator.
+
+    A selection need be so only where no NaN occurs: see `is_ordered_by_nan`.
+    """
 
     components: tuple[Component, ...]
+
+    @property
+    def selection(self) -> Cases | None:
+        """What is proved about the components that are chosen by comparisons, if there are any."""
+        chosen = [x for x in self.components if x.op == "select"]
+        pairs = tuple((x.left, x.right) for x in chosen)
+        return find_cases(tuple(x.combiner for x in chosen), pairs) if chosen else None
+
+    @property
+    def is_ordered_by_nan(self) -> bool:
+        """Whether another order may give another result on data with NaN. Only a user's own step may choose one."""
+        return (cases := self.selection) is not None and not cases.allows_any_order_with_nan
 
     def combine(self, lefts: Sequence[Expr], rights: Sequence[Expr]) -> list[Expr]:
         values: dict[Expr, Expr] = {}
@@ -82,7 +94,7 @@ def find_reduction(block: Block) -> Reduction | None:
     No term loads from an accumulator's buffer.
     """
     if "reduction" not in block.body.memo:
-        block.body.memo["reduction"] = recognize_reduction(block.body, _allows_any_order)
+        block.body.memo["reduction"] = recognize_reduction(block.body, lambda cases: cases.allows_any_order)
     reduction: Reduction | None = block.body.memo["reduction"]
     return reduction
 
@@ -223,7 +235,7 @@ def _find_selection(
         names[target], names[term] = left, right
         terms.append(term)
     combiners = tuple(_replace(value, names) for value in group.values())
-    if not accepts(combiners, tuple(pairs)):
+    if (cases := find_cases(combiners, tuple(pairs))) is None or not accepts(cases):
         return None
     rows = zip(group, terms, combiners, pairs, strict=True)
     return {target: Component(target, term, "select", combiner, *pair) for target, term, combiner, pair in rows}
@@ -237,47 +249,3 @@ def _find_choices(value: Expr, readers: set[Expr]) -> set[Expr]:
         return node.operands[-2:] if is_choice and node in readers else ()
 
     return fold_expr(value, lambda node, found: set[Expr]().union(*found) if found else {node}, options)
-
-
-_NUMPY = {
-    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal, "==": np.equal, "!=": np.not_equal},
-    **{"and": np.logical_and, "or": np.logical_or, "min": np.minimum, "max": np.maximum},
-}
-
-
-def find_case_combiner(combiners: tuple[Expr, ...], pairs: Pairs) -> Callable[[Any, Any], Any] | None:
-    """The selection as a function of two arrays with a row for each component, if it compares only within one."""
-    component_of = {var: number for number, pair in enumerate(pairs) for var in pair}
-
-    def kind(expr: Expr, kinds: Sequence[int | str | None]) -> int | str | None:
-        if isinstance(expr, Select):
-            return kinds[1] if kinds[0] == "condition" and kinds[1] == kinds[2] else None
-        if isinstance(expr, Binary) and expr.op in _NUMPY and kinds[0] == kinds[1] and kinds[0] is not None:
-            is_typed = (expr.op in LOGICAL) == (kinds[0] == "condition")
-            return None if not is_typed else "condition" if expr.op in COMPARISONS else kinds[0]
-        if isinstance(expr, Call) and expr.op == "not" and kinds[0] == "condition":
-            return "condition"
-        return component_of.get(expr) if isinstance(expr, Var) else None
-
-    def evaluate(values: dict[Expr, Any], expr: Expr, operands: Sequence[Any]) -> Any:
-        if isinstance(expr, Binary):
-            return _NUMPY[expr.op](*operands)
-        return np.where(*operands) if isinstance(expr, Select) else ~operands[0] if operands else values[expr]
-
-    def combine(a: Any, b: Any) -> Any:
-        values: dict[Expr, Any] = {
-            var: side[number] for number, pair in enumerate(pairs) for var, side in zip(pair, (a, b), strict=True)
-        }
-        return np.array([fold_expr(combiner, functools.partial(evaluate, values)) for combiner in combiners])
-
-    return combine if [fold_expr(combiner, kind) for combiner in combiners] == list(range(len(pairs))) else None
-
-
-@functools.lru_cache(maxsize=256)
-def _allows_any_order(combiners: tuple[Expr, ...], pairs: Pairs) -> bool:
-    """A proof by cases: only comparisons within one component occur, so three values a component are all there are."""
-    if (combine := find_case_combiner(combiners, pairs)) is None:
-        return False
-    x, y, z = np.array(list(itertools.product(range(3), repeat=3 * len(pairs)))).T.reshape(3, len(pairs), -1)
-    commutes = np.array_equal(combine(x, y), combine(y, x))
-    return commutes and np.array_equal(combine(combine(x, y), z), combine(x, combine(y, z)))

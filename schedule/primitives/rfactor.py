@@ -92,12 +92,7 @@ def rfactor(sch: ScheduleCore, loop: LoopRV, factor_axis: int, *, legacy: bool =
 
 
 def _is_alike(a: BlockIter, b: BlockIter | None) -> bool:
-    return b is not None and (a.var.name, a.var.dtype, a.start, a.extent) == (
-        b.var.name,
-        b.var.dtype,
-        b.start,
-        b.extent,
-    )
+    return b is not None and len({(it.var.name, it.var.dtype, it.start, it.extent) for it in (a, b)}) == 1
 
 
 class _Factoring:

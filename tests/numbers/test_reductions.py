@@ -61,6 +61,38 @@ def test_argmax_takes_its_terms_in_any_order(part):
     assert_same(lw.build(sch)(x), x.argmax(1).astype("int32"))
 
 
+def own_argmax(form, shape):
+    def combine(old, new):
+        if form == "keeps":
+            old, new = new, old
+        takes = (new[1] > old[1]) | ((new[1] == old[1]) & (new[0] < old[0]))
+        value = te.max(old[1], new[1]) if form == "max" else te.select(takes, new[1], old[1])
+        return te.select(takes, new[0], old[0]), value
+
+    reducer = te.comm_reducer(combine, lambda index, value: (te.const(-1, index), te.min_value(value)))
+    tensor, k = te.placeholder(shape, name="X"), te.reduce_axis((0, shape[1]), "k")
+    return te.create_prim_func([tensor, te.compute(shape[:1], lambda i: reducer((k, tensor[i, k]), axis=k), "Y")[0]])
+
+
+@pytest.mark.parametrize("form", ["takes", "keeps", "max"])
+def test_automatic_schedules_keep_an_own_argmax_on_nan(form):
+    x = np.random.default_rng(0).random((1, 2**19), "float32")
+    x[0, [5, 300_000]] = 2, np.nan
+    x[0, 400_000] = 1.5 if form == "keeps" else 3
+    func = own_argmax(form, x.shape)
+    assert lw.build(lw.auto_schedule(func))(x).tolist() == [5 if form == "max" else 400_000]
+    steps = str(lw.auto_schedule(func, target="cuda -arch=sm_80").trace)
+    assert ("rfactor" in steps) == (form == "takes")
+
+
+@pytest.mark.parametrize("part", [0, 1], ids=["chunks", "lanes"])
+def test_an_own_argmax_that_skips_nan_takes_its_terms_in_any_order(part):
+    x = awkward_rows().astype("float32")
+    sch = lw.Schedule(func := own_argmax("takes", x.shape))
+    sch.rfactor(sch.split(sch.get_loops("Y")[1], [None, 8])[part], 1)
+    assert_same(lw.build(sch)(x), lw.build(func)(x))
+
+
 def test_argmin_of_some_terms():
     x = np.array([[1, 5, 3, 3], [0, 0, 0, 0]], "int8")
     assert lw.jit(over_rows(x, lambda term, k: te.argmin(term, k, where=term > 1)))(x).tolist() == [2, 2**63 - 1]

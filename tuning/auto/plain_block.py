@@ -72,11 +72,13 @@ class PlainBlock:
 
     @property
     def reduction(self) -> Reduction | None:
-        return find_reduction(self.block) if self.reduce else None
+        """The update, if any order of its terms gives the same result on all data."""
+        found = find_reduction(self.block) if self.reduce else None
+        return None if found is None or found.is_ordered_by_nan else found
 
     @cached_property
     def is_ordered_selection(self) -> bool:
-        """Whether it only compares its accumulators and chooses among them, and the order of the terms decides ties."""
+        """Whether it only compares its accumulators and chooses among them, and the order of the terms matters."""
         if not self.reduce or self.reduction is not None:
             return False
         buffers = {output.buffer for output in self.outputs}

@@ -21,7 +21,8 @@ from loopwright.ir.analysis.reductions import Reduction, find_reduction
 from loopwright.ir.arith.conditions import as_condition, compare
 from loopwright.ir.arith.index import Index, constant, of_atom
 from loopwright.ir.arith.symbolic_bounds import varies
-from loopwright.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Select, Var
+from loopwright.ir.dtypes import is_float
+from loopwright.ir.expr import FALSE, TRUE, Binary, Buffer, Expr, Load, Select, Var
 from loopwright.ir.operators import const
 from loopwright.ir.stmt import Block, For, ForKind, If, Let, PrimFunc, Stmt, Store, While, sequence
 from loopwright.ir.visit import conjunction, replace_statements, walk
@@ -224,10 +225,19 @@ class _Splitter:
         combined = reduction.combine(into.values, source.values)
         results = [Var("folded", value.dtype) for value in combined]
         stmt = _assign(into, _Partial(results, TRUE))
+        has_choice = self._has_choice(into)
         for var, value, term, identity in zip(results, combined, source.values, self._identities, strict=True):
             is_filled = identity is not None or into.flag is TRUE
-            stmt = Let(var, value if is_filled else Select(into.flag, value, term), stmt)
+            stmt = Let(var, value if is_filled else Select(has_choice, value, term), stmt)
         return guarded(source.flag, stmt)
+
+    def _has_choice(self, partial: _Partial) -> Expr:
+        """Whether a partial selection holds a term. A first one with a NaN, where those are skipped, is none."""
+        if (cases := self._plan.reduction.selection) is None or not cases.skips_nan:
+            return partial.flag
+        rows = zip(partial.values, self._identities, strict=True)
+        chosen = [value for value, identity in rows if identity is None and is_float(value.dtype)]
+        return conjunction([partial.flag, *(Binary("==", value, value, "bool") for value in chosen)])
 
 
 def _only_falls(constraint: Index, var: Var) -> bool:

@@ -272,6 +272,15 @@ def test_a_reduction_crosses_any_threads(factors):
     assert not simulate(across_threads(func, factors), func).notes
 
 
+@pytest.mark.parametrize("factors", [[18], [3, 5]], ids=str)
+def test_a_selection_that_skips_nan_also_skips_a_threads_first_term(factors):
+    func = fold(ARGMAX, "float32", init="R[i] = T.float32(-1); K[i] = -1")
+    x = np.random.default_rng(0).random((3, 40), "float32")
+    x[0, 0], x[1, :20], x[2] = np.nan, np.nan, np.nan
+    kernel = simulate(across_threads(func, factors), func)
+    assert kernel(x)[1].tolist() == [*np.nanargmax(x[:2], 1), -1]
+
+
 def test_a_reduction_whose_inner_bounds_depend_on_the_thread_runs_serially():
     body = f"""for t in {THREADS}:
     for i in range(t // 3):
