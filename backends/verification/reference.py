@@ -16,6 +16,7 @@ from loopwright.backends.verification.bounded_program import with_error_bounds, 
 from loopwright.backends.verification.data_dependence import find_bounding_sources
 from loopwright.backends.verification.independent_loops import spread_independent_loops
 from loopwright.backends.verification.inputs import Values, candidate_arguments, candidate_sizes
+from loopwright.backends.verification.observed_errors import is_telling, observed_tolerance
 from loopwright.backends.verification.termination import (
     GENERATED_STEPS,
     UNLIMITED_STEPS,
@@ -101,7 +102,8 @@ class Reference:
             self.samples = self._make_samples(arguments, sizes or {}, seed)
             if any(sample.checked_share for sample in self.samples):
                 break
-        else:
+        self.samples = list(map(self._with_observed_errors, self.samples))
+        if not any(sample.checked_share for sample in self.samples):
             raise ArgumentError(
                 f"on {self.samples[0].description}, every result of {func.name} overflows, is NaN or depends on "
                 "rounding, so nothing can be checked; give arguments that suit the program"
@@ -113,6 +115,20 @@ class Reference:
         spread = self._generate((Values.SPREAD, Values.POSITIVE), sizes, seed, turn=0)
         both = [spread, self._generate((Values.WHOLE,), sizes, seed, turn=1)]
         return [sample for sample in both if not sample.is_doubtful] or both
+
+    def _with_observed_errors(self, sample: Sample) -> Sample:
+        """For a sample whose bounds say nothing. Where rounding may decide a branch, nor does one run's error."""
+        if sample.is_doubtful or not sample.expected or any(is_telling(x.values, x.tolerance) for x in sample.expected):
+            return sample
+        results = sample.fresh_arguments()
+        build(spread_independent_loops(self.func))(*results)
+        expected = [
+            attrs.evolve(x, tolerance=np.minimum(x.tolerance, observed_tolerance(x.values, results[x.position])))
+            for x in sample.expected
+        ]
+        if not any(is_telling(each.values, each.tolerance) for each in expected):
+            return sample
+        return attrs.evolve(sample, description=f"{sample.description} with estimated tolerances", expected=expected)
 
     def find_mismatch(self, call: Callable[..., object]) -> str | None:
         """What is wrong with a kernel of this program, or None if it is right on every sample."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loopwright as lw
+from loopwright import te
 from loopwright.backends.verification import reference
 from loopwright.backends.verification.reference import Reference
 from loopwright.cli.demo import schedule_matmul
@@ -146,3 +147,28 @@ def main(ptr: T.Buffer(({rows + 1},), "int32"), col: T.Buffer((400000,), "int32"
         assert rows < np.maximum(np.diff(pointers), 0).sum() <= 20_000_000
         assert columns.max() == 4999 and not sample.is_interpreted
     assert lw.verify(func).checked == 2 * rows
+
+
+def normalized_layers(count):
+    x = te.placeholder((3, 64), name="x")
+    weights, last = [te.placeholder((64, 64), name=f"w{number}") for number in range(count)], x
+
+    def layer(source, w):
+        k, r = te.reduce_axis((0, 64), "k"), te.reduce_axis((0, 64), "r")
+        y = te.compute((3, 64), lambda i, j: te.sum(source[i, k] * w[k, j], axis=k), f"y_{w.name}")
+        square = te.compute((3,), lambda i: te.sum(y[i, r] * y[i, r], axis=r), f"square_{w.name}")
+        return te.compute((3, 64), lambda i, j: y[i, j] * te.rsqrt(square[i]), f"unit_{w.name}")
+
+    for w in weights:
+        last = layer(last, w)
+    return te.create_prim_func([x, *weights, last])
+
+
+@pytest.mark.parametrize("layers", [6, 12])
+def test_a_deep_program_is_checked_by_its_observed_error(layers):
+    func = normalized_layers(layers)
+    reference = Reference(func)
+    assert "estimated" in reference.samples[-1].description and reference.samples[-1].checked_share == 1
+    assert reference.find_mismatch(lw.build(lw.auto_schedule(func))) is None
+    one_term_short = lw.parse(func.script().replace("T.grid(3, 64, 64)", "T.grid(3, 64, 63)", 1))
+    assert "should be" in reference.find_mismatch(lw.build(one_term_short))
