@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from loopwright.ir.analysis.dependence import find_reversed_dependence
 from loopwright.ir.arith.conditions import compare
@@ -100,6 +100,8 @@ def split(
     entry, extent = state.ranges_in(sref), to_index(old.extent)
     ranges = ranges_inside(entry, outer) if extent.terms else entry
     extents = _infer_extents(old, [sch.int_value(factor) for factor in factors], ranges)
+    if dropped := (extent.variables & {each.var for each in outer}).difference(*(each.variables for each in extents)):
+        _check_no_init_appears(old, dropped, entry)
     loops = [new_loop(f"{old.var.name}_{number}", each, old.var.dtype) for number, each in enumerate(extents)]
     position = constant(0)
     for each, count in zip(loops, extents, strict=True):
@@ -112,6 +114,18 @@ def split(
     rebinding = Rebinding({old.var: position + to_index(old.start)}, entry, not preserve_unit_iters)
     _replace_nest(state, sref, loops, rebinding.apply(old.body, (*outer, *loops), guard))
     return [sch.new_loop(make_sref(sref.function, each)) for each in loops]
+
+
+def _check_no_init_appears(loop: For, dropped: Set[Var], entry: Ranges) -> None:
+    """With no terms, a loop whose extent uses a reduction loop has no points. New extents would give it some."""
+    bare = entry.without_facts()
+    for block in _blocks_with_init(loop):
+        rows = list(zip(block.iters, block.bindings, strict=True))
+        spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
+        has_terms = all(bare.is_nonnegative(to_index(it.extent) - 1) for it, _ in rows if it.kind is IterKind.REDUCE)
+        if not has_terms and loop.var in spatial and dropped - spatial:
+            cause = f'the reduction of block "{block.name}" may be empty, and the new loops would then run its init'
+            raise StructureError(cause, "choose smaller factors and make one None, or fix the sizes first")
 
 
 def _infer_extents(loop: For, factors: list[int | None], ranges: Ranges) -> list[Index]:

@@ -162,3 +162,20 @@ def test_a_sum_that_may_be_empty_does_not_wait_for_a_last_iteration():
     sch = lw.Schedule(func := program("A[n, 5] y[1]", temporary("B", "n") + rows + total))
     assert not sch.attempt(lambda: sch.reverse_compute_at("y", sch.get_loops("B")[1]))
     assert_keeps_result(func, sch)
+
+
+@pytest.mark.parametrize("factors", [[None, 8], [None, 3], [2, 2], [None, 2]])
+def test_a_split_of_a_loop_that_grows_with_the_terms_adds_no_init(factors):
+    body = """
+    for k in range(n):
+        for i in range(T.min(k + 1, 3)):
+            with T.block("y"):
+                vk = T.axis.reduce(n, k)
+                vi = T.axis.spatial(3, i)
+                with T.init():
+                    y[vi] = 77
+                y[vi] = y[vi] + A[vk]
+    """
+    sch = lw.Schedule(func := program("A[n] y[3]", body))
+    assert sch.attempt(lambda: sch.split(sch.get_loops("y")[1], factors)) == (factors == [None, 2])
+    assert_keeps_result(func, sch)
