@@ -259,3 +259,8 @@ def test_threads_divide_the_rows_of_a_product_with_few_terms_and_not_its_columns
     sch = lw.auto_schedule(lw.ops.einsum("ik,jk->ij", (741, 24), (320, 24)), attrs.evolve(AVX2, cores=2))
     (parallel,) = (loop for loop in map(sch.get, sch.get_loops("out")) if loop.kind.value == "parallel")
     assert "i_0" in parallel.var.name
+
+
+def test_some_dozen_long_rows_of_any_size_take_the_version_that_packs_on_each_thread():
+    conditions = [str(inst.attrs) for inst in lw.auto_schedule(lw.ops.matmul("m", "n", "k"), AVX2).trace.insts]
+    assert any("m <= 128 and n >=" in each for each in conditions)

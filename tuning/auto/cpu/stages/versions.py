@@ -23,6 +23,8 @@ from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 #: A class of small sizes: the largest size in it, and the one for which it is scheduled. These rows do not pay for
 #: packing all of the other operand.
 _FEW_ROWS = (48, 4)
+#: With rows of a symbolic length, that plan packs short panels on the thread that uses them, and so serves more rows.
+_FEW_LONG_ROWS = 128
 #: The other sizes of a product with few rows. Its plan matters most where the other operand has left the caches.
 _LARGE_SIZE = 2500
 #: A few rows get their version only if they are long. Shorter ones are mostly edge, and give the threads no work.
@@ -99,6 +101,7 @@ def _propose(sch: Schedule, stage: PlainBlock, catalog: Catalog, context: Contex
             alike = (offer for offer in offers if _kind(offer) == _kind(above))
             cycles = next(alike, offers[-1]).cost.cycles
             if cycles > _LOSS * offers[0].cost.cycles + LAUNCH_CYCLES:
+                limit = _FEW_LONG_ROWS if counts_rows and other_row is not None and limit > 1 else limit
                 yield _Version(size, other_row, axis.is_reduce, limit, assumed, cycles / offers[0].cost.cycles)
                 above = offers[0]
 
