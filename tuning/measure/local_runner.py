@@ -38,7 +38,7 @@ class LocalRunner:
     def __init__(self, timeout: float | None = None) -> None:
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._builder_count = min(available_cores(), _MAX_BUILDERS)
-        self.batch_size = max(8, 2 * self._builder_count)
+        self.batch_size = max(12, 2 * self._builder_count)
         self._nursery: Nursery | None = None
         self._builders: list[Worker] = []
         self._timer: Worker | None = None
