@@ -44,7 +44,9 @@ def test_a_step_costs_the_same_among_48_stages_and_among_1000(name):
         sch, step = long_schedule(groups).copy(), STEPS[name]
         step(sch, 1)  # The first edit of a long list puts it in a form that is shared from then on.
         work = count_calls(lambda: [step(sch, n) for n in (3, groups // 2, groups - 1)])
-        return work, retained_bytes(lambda: [step(sch, n) for n in (2, groups // 2 - 1, groups - 2)])
+        # A cache that all schedules share may happen to double its table during one of the two.
+        places = (2, groups // 2 - 1, groups - 2), (4, groups // 2 + 1, groups - 3)
+        return work, min(retained_bytes(lambda: [step(sch, n) for n in each]) for each in places)  # noqa: B023
 
     (work, held), (more_work, more_held) = costs(12), costs(250)
     assert more_work < 1.5 * work + 300

@@ -39,7 +39,8 @@ def stencil(rule, height, width, radius=1, dtype="float32", *, rows=0, is_loop=F
     def pixel(y, x):
         if is_loop:
             a, b = te.reduce_axis((0, 2 * rows + 1), name="a"), te.reduce_axis((0, 2 * radius + 1), name="b")
-            return te.sum(tap(y + a - rows, x * step + b - radius), axis=[a, b])
+            term = tap(y + a - rows, x * step + b - radius)
+            return te.sum(term, axis=[a, b], dtype=term.dtype)
         offsets = [(a, b) for a in range(-rows, rows + 1) for b in range(-radius, radius + 1)]
         return functools.reduce(operator.add, (tap(y + a, x * step + b) * (1 + b % 3) for a, b in offsets))
 
