@@ -29,6 +29,10 @@ def _same(old: Sequence[object], new: Sequence[object]) -> bool:
     return all(map(operator.is_, old, new))
 
 
+def has_while(stmt: Stmt) -> bool:
+    return any(isinstance(inner, While) for inner in walk(stmt))
+
+
 def walk(stmt: Stmt) -> Iterator[Stmt]:
     """`stmt` and every statement under it, in program order."""
     pending = [stmt]

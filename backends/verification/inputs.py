@@ -18,14 +18,14 @@ from loopwright.backends.verification.data_dependence import (
     find_bounding_sources,
     find_steering_sources,
 )
-from loopwright.backends.verification.termination import GENERATED_STEPS, count_steps, has_while
+from loopwright.backends.verification.termination import GENERATED_STEPS, count_steps
 from loopwright.ir.analysis.work import count_work
 from loopwright.ir.dtypes import integer_limits, is_float, size_in_bytes
 from loopwright.ir.errors import ArgumentError, KernelError, brief
 from loopwright.ir.expr import Buffer, Var, is_index_type
 from loopwright.ir.interpreter.expressions import evaluate_index
 from loopwright.ir.stmt import PrimFunc
-from loopwright.ir.visit import free_variables, size_variables
+from loopwright.ir.visit import free_variables, has_while, size_variables
 
 #: Odd and unequal, so that tiles are ragged and swapped sizes show, and above the usual tile widths.
 _SIZES = (131, 75, 101, 67, 83, 71, 97, 79)
@@ -85,7 +85,7 @@ def candidate_arguments(func: PrimFunc, sizes: dict[Var, int], values: Values, s
     extents = sorted({size for shape in shapes for size in shape if size} | {1, 2}, reverse=True)
     bounding = steering & find_bounding_sources(func)
     longest = _affordable_bound(func, sizes, extents[0]) if bounding else extents[0]
-    leasts = (1, 0) if steering and has_while(func) else (0,)  # Many a while loop never ends from 0.
+    leasts = (1, 0) if steering and has_while(func.body) else (0,)  # Many a while loop never ends from 0.
     for limit, least in itertools.product(extents if steering else extents[:1], leasts):
         limits = dict.fromkeys(steering, limit) | dict.fromkeys(bounding, min(limit, longest))
         rng = np.random.default_rng(seed)

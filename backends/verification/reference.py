@@ -21,7 +21,6 @@ from loopwright.backends.verification.termination import (
     GENERATED_STEPS,
     UNLIMITED_STEPS,
     count_steps,
-    has_while,
     new_counters,
     steps_taken,
     with_step_limit,
@@ -34,7 +33,7 @@ from loopwright.ir.interpreter import interpret
 from loopwright.ir.interpreter.arguments import bind_shapes
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.strides import compact_strides
-from loopwright.ir.visit import size_variables
+from loopwright.ir.visit import has_while, size_variables
 
 #: Up to this many stores the reference is interpreted, and so owes nothing to the compiler.
 MAX_INTERPRETED_STORES = 10_000
@@ -91,7 +90,7 @@ class Reference:
     ) -> None:
         self.func = func
         self._written = written_buffers(func)
-        self._has_while = has_while(func)
+        self._has_while = has_while(func.body)
         self._step_limit = GENERATED_STEPS if arguments is None else UNLIMITED_STEPS
         # Some iteration of a long while loop is nearly always a close call. That may leave no result to check.
         for confines_doubts in (True, False) if self._has_while else (False,):

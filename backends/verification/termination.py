@@ -21,15 +21,11 @@ from loopwright.ir.errors import KernelError
 from loopwright.ir.expr import Buffer, Expr, Load, integer
 from loopwright.ir.operators import binary, cast, plain
 from loopwright.ir.stmt import Block, For, ForKind, If, PrimFunc, Stmt, Store, While, sequence
-from loopwright.ir.visit import conjunction, map_children, walk
+from loopwright.ir.visit import conjunction, has_while, map_children
 
 #: The steps that one run of a while loop may take on generated arguments. They take under a second.
 GENERATED_STEPS = 2**26
 UNLIMITED_STEPS = 2**62
-
-
-def has_while(func: PrimFunc) -> bool:
-    return any(isinstance(stmt, While) for stmt in walk(func.body))
 
 
 def with_step_limit(func: PrimFunc) -> PrimFunc:
@@ -71,7 +67,7 @@ def steps_taken(counters: Any, limit: int) -> int:
 
 def count_steps(func: PrimFunc, arguments: Sequence[Any], limit: int) -> int:
     """`steps_taken` for a call on copies of `arguments`. A program without a while loop is not run."""
-    if not has_while(func):
+    if not has_while(func.body):
         return 0
     if (key := ("step counter", func.params)) not in func.body.memo:
         signature = Signature.of(limited := with_step_limit(func))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from loopwright.ir.expr import find_constant
-from loopwright.ir.stmt import For, IterKind
-from loopwright.ir.visit import free_variables
+from loopwright.ir.stmt import For
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import Refusal
@@ -14,6 +13,7 @@ from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.primitives.compute_at import move_producer
 from loopwright.schedule.primitives.inline import inline_producer
 from loopwright.schedule.rewrite.scoped_block import ScopedBlock
+from loopwright.schedule.rewrite.wrapping import reducing_variables, spatial_variables
 from loopwright.schedule.state.sref import SRef
 
 INLINE, IN_PLACE = -2, -1
@@ -70,9 +70,8 @@ def _consumer_loops(stage: ScopedBlock) -> tuple[dict[int, SRef[For]], list[int]
     consumers = stage.state.get_block_scope(stage.scope).consumers(stage.block)
     if not consumers:
         return {}, []
-    rows = list(zip(consumers[0].iters, consumers[0].bindings, strict=True))
-    reducing = free_variables(*(binding for it, binding in rows if it.kind is IterKind.REDUCE))
-    spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE)) - reducing
+    reducing = reducing_variables(consumers[0])
+    spatial = spatial_variables(consumers[0]) - reducing
     loops = stage.state.loops_around(stage.sref_of(consumers[0]))
     promising, is_below_reduction = [], False
     for number, loop in enumerate(loops):

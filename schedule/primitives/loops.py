@@ -21,7 +21,7 @@ from loopwright.schedule.handles import IntLike, LoopRV
 from loopwright.schedule.legality.concurrency import check_changed_loops, check_loops
 from loopwright.schedule.rewrite.bounding import bound_nest
 from loopwright.schedule.rewrite.rebinding import Rebinding, nest, new_loop, ranges_inside
-from loopwright.schedule.rewrite.wrapping import blocks_in, reducing_variables
+from loopwright.schedule.rewrite.wrapping import blocks_in, reducing_variables, spatial_variables
 from loopwright.schedule.state.sref import SRef, make_sref
 from loopwright.schedule.state.state import ScheduleState
 
@@ -120,9 +120,8 @@ def _check_no_init_appears(loop: For, dropped: Set[Var], entry: Ranges) -> None:
     """With no terms, a loop whose extent uses a reduction loop has no points. New extents would give it some."""
     bare = entry.without_facts()
     for block in _blocks_with_init(loop):
-        rows = list(zip(block.iters, block.bindings, strict=True))
-        spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
-        has_terms = all(bare.is_nonnegative(to_index(it.extent) - 1) for it, _ in rows if it.kind is IterKind.REDUCE)
+        spatial = spatial_variables(block)
+        has_terms = all(bare.is_nonnegative(to_index(x.extent) - 1) for x in block.iters if x.kind is IterKind.REDUCE)
         if not has_terms and loop.var in spatial and dropped - spatial:
             cause = f'the reduction of block "{block.name}" may be empty, and the new loops would then run its init'
             raise StructureError(cause, "choose smaller factors and make one None, or fix the sizes first")
@@ -199,8 +198,7 @@ def _fusable_extents(loops: list[For], ranges: Ranges) -> list[Index]:
     bare = ranges.without_facts()  # An init runs even where a loop further out is empty.
     maybe_empty = {loop.var for loop, extent in zip(loops, extents, strict=True) if not bare.is_nonnegative(extent - 1)}
     for block in _blocks_with_init(loops[-1]) if maybe_empty else ():
-        rows = zip(block.iters, block.bindings, strict=True)
-        spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
+        spatial = spatial_variables(block)
         if maybe_empty - spatial and any(loop.var in spatial for loop in loops):
             cause = f'the reduction of block "{block.name}" may be empty, and the fused loop would then skip its init'
             raise StructureError(cause, "call decompose_reduction first, or fuse spatial and reduction loops apart")

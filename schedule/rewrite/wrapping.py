@@ -31,14 +31,18 @@ def reducing_variables(block: Block) -> set[Var]:
     return free_variables(*(binding for it, binding in rows if it.kind is IterKind.REDUCE))
 
 
+def spatial_variables(block: Block) -> set[Var]:
+    rows = zip(block.iters, block.bindings, strict=True)
+    return free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
+
+
 def check_inits_survive(accesses: Accesses, stmt: Stmt, loops: Sequence[For]) -> None:
     """Refuse to hide the blocks of `stmt` from `loops`, if one of those may have to run an empty reduction's init."""
     for block in blocks_in(stmt):
         placed = accesses.blocks[block]
         if block.init is None or all(accesses.entry.is_nonnegative(extent - 1) for extent in placed.reduce_extents):
             continue
-        rows = zip(block.iters, block.bindings, strict=True)
-        spatial = free_variables(*(binding for it, binding in rows if it.kind is not IterKind.REDUCE))
+        spatial = spatial_variables(block)
         if loop := next((loop for loop in loops if loop.var not in spatial and find_constant(loop.extent) != 1), None):
             cause = (
                 f'the reduction of block "{block.name}" may be empty, and loop {loop.var.name} would then skip its init'

@@ -8,9 +8,9 @@ import re
 import numpy as np
 
 import loopwright as lw
-from loopwright.backends.verification.termination import has_while
 from loopwright.ir.expr import Buffer, Const
 from loopwright.ir.text.intrinsics import INTRINSICS
+from loopwright.ir.visit import has_while
 
 SEEDS = [
     lw.ops.conv2d(1, 3, "w", 2, 2).script(),
@@ -153,7 +153,7 @@ def damaged(rng):
 
 
 def run_on_ones(func):
-    if has_while(func):  # Damage may keep it from ending.
+    if has_while(func.body):  # Damage may keep it from ending.
         return
     arguments = [
         np.ones([min(int(size), 9) if isinstance(size, Const) else 3 for size in param.shape], param.dtype)

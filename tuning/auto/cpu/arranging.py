@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 import attrs
 
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import For, While
-from loopwright.ir.visit import walk
+from loopwright.ir.stmt import For
+from loopwright.ir.visit import has_while
 from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
@@ -119,7 +119,7 @@ class Arranger:
     def _account_while(self, block: BlockRV, scope: Context) -> None:
         """No template takes a block that holds a while loop. The compiler may still vectorize a loop around it."""
         sch, stmt = self._sch, self._sch.get(block)
-        if any(isinstance(inner, While) for inner in walk(stmt)):
+        if has_while(stmt):
             around = [loop for loop in sch.state.ancestors(sch.block_sref(block)) if isinstance(loop, For)]
             context = scope.at(sch, block, 0)
             cycles = scalar_work(stmt, context.sizes) * context.runs

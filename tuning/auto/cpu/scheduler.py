@@ -10,8 +10,8 @@ from loopwright.backends.targets.cpu import Target
 from loopwright.ir.analysis.constants import find_constant_part, find_uses
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.expr import Var
-from loopwright.ir.stmt import Block, For, ForKind, While, statements
-from loopwright.ir.visit import walk
+from loopwright.ir.stmt import Block, For, ForKind, statements
+from loopwright.ir.visit import has_while, walk
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import choose_flag
@@ -85,8 +85,7 @@ class CpuScheduler:
 def _has_bare_stores(root: Block) -> bool:
     """Whether some loop holds more than loops and blocks, or is a while loop."""
     bodies = (statements(stmt.body) for stmt in walk(root) if isinstance(stmt, For))
-    has_while = any(isinstance(stmt, While) for stmt in walk(root))
-    return has_while or any(not isinstance(part, (For, Block)) for body in bodies for part in body)
+    return has_while(root) or any(not isinstance(part, (For, Block)) for body in bodies for part in body)
 
 
 def _shaped_blocks(root: Block, original: Block) -> set[object]:

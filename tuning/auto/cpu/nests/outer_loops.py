@@ -5,7 +5,7 @@ from __future__ import annotations
 from loopwright.ir.analysis.costs import WHILE_TRIPS, expression_cost
 from loopwright.ir.expr import Var
 from loopwright.ir.stmt import Block, For, ForKind, Stmt, While
-from loopwright.ir.visit import own_expressions, walk
+from loopwright.ir.visit import has_while, own_expressions
 from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.schedule import Schedule
@@ -21,7 +21,7 @@ _LAUNCH_WORK = 8 * LAUNCH_CYCLES
 def share_outer_loop(sch: Schedule, block: BlockRV, tried: dict[Var, str], context: Context) -> None:
     """Make the outermost such loop parallel that has enough work and allows it. `tried` keeps why others did not."""
     loops = sch.state.loops_around(sch.block_sref(block))
-    has_no_plan = holds_blocks(sch.get(block)) or any(isinstance(stmt, While) for stmt in walk(sch.get(block)))
+    has_no_plan = holds_blocks(sch.get(block)) or has_while(sch.get(block))
     shared = loops if has_no_plan else loops[: len(loops) - len(own_loops(sch, block))]
     if context.threads == 1 or not shared or any(loop.kind.is_concurrent for loop in loops):
         return
