@@ -18,6 +18,7 @@ MOVED = {
     "ir.analysis.sites": "ir.analysis.iterations.sites",
     "ir.index_map": "ir.maps.index_map",
     "ir.layouts": "ir.maps.parameter_layouts",
+    "ir.text.statement_parser": "ir.text.statements.statement_parser",
     "trace.metaschedule": "trace.tvm.metaschedule",
     "schedule.primitive": "schedule.declare",
     "schedule.refusals": "schedule.errors",

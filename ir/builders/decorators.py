@@ -23,9 +23,9 @@ from loopwright.ir.operators import const
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.ir.text.constants import USE_A_PARAMETER
 from loopwright.ir.text.intrinsics import INTRINSICS
-from loopwright.ir.text.macros import Macro
 from loopwright.ir.text.parser import read_function
 from loopwright.ir.text.source import Source
+from loopwright.ir.text.statements.macros import Macro
 
 _UNNAMED = "size"
 

@@ -26,9 +26,9 @@ from loopwright.ir.text.constants import (
 )
 from loopwright.ir.text.intrinsics import Helper, apply_operator, describe, operand, suggest
 from loopwright.ir.text.libraries import PYTHON_FUNCTIONS, call_python
-from loopwright.ir.text.macros import Macro
 from loopwright.ir.text.source import Source, dotted_name
 from loopwright.ir.text.spans import as_bound, extent_between
+from loopwright.ir.text.statements.macros import Macro
 from loopwright.ir.text.unsupported import explain_unsupported
 from loopwright.ir.text.views import Array, Pointer, Span
 from loopwright.ir.visit import free_variables

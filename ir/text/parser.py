@@ -15,10 +15,10 @@ from loopwright.ir.stmt import Block, IRModule, PrimFunc
 from loopwright.ir.text.declarations import as_annotations, find_size_type, read_buffer
 from loopwright.ir.text.expression_parser import ExpressionParser, Surroundings, Value, is_nameable
 from loopwright.ir.text.intrinsics import TYPE_NAMES
-from loopwright.ir.text.macros import find_macro
 from loopwright.ir.text.pasted import fenced_code
 from loopwright.ir.text.source import TOO_DEEP, Source, decode, dotted_name
-from loopwright.ir.text.statement_parser import read_body
+from loopwright.ir.text.statements.macros import find_macro
+from loopwright.ir.text.statements.statement_parser import read_body
 from loopwright.ir.transform.flatten_lets import flatten_lets
 from loopwright.ir.visit import free_variables
 

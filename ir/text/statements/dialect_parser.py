@@ -10,11 +10,11 @@ from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import ONE, ZERO, Buffer, Expr, Var
 from loopwright.ir.operators import check_dtype
 from loopwright.ir.text import views
-from loopwright.ir.text.assignment_parser import AssignmentParser, unpack
 from loopwright.ir.text.constants import check_flat
 from loopwright.ir.text.declarations import BUFFER_OPTIONS, as_sizes, describe_buffer, find_size_type
 from loopwright.ir.text.expression_parser import as_index
 from loopwright.ir.text.intrinsics import describe
+from loopwright.ir.text.statements.assignment_parser import AssignmentParser, unpack
 from loopwright.ir.text.views import Alias, Pointer, Window
 from loopwright.ir.transform.flatten_lets import Step
 from loopwright.ir.visit import loads_in

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.limits import MAX_MACRO_DEPTH
 from loopwright.ir.text.expression_parser import ExpressionParser, as_text
-from loopwright.ir.text.macros import Macro, assignment, dialect_call, find_macro
 from loopwright.ir.text.source import dotted_name
+from loopwright.ir.text.statements.macros import Macro, assignment, dialect_call, find_macro
 
 _NAMING = ("LetStmt", "bind", "allocate", "decl_buffer", "alloc_buffer")
 #: The keys of `T.attr` that cannot change a result.

@@ -23,9 +23,9 @@ from loopwright.ir.text.expression_parser import (
     is_nameable,
 )
 from loopwright.ir.text.intrinsics import describe, operand
-from loopwright.ir.text.local_arrays import PYTHON_TYPES, find_array_maker, read_local_array
-from loopwright.ir.text.scalars import Scalars
 from loopwright.ir.text.source import dotted_name
+from loopwright.ir.text.statements.local_arrays import PYTHON_TYPES, find_array_maker, read_local_array
+from loopwright.ir.text.statements.scalars import Scalars
 from loopwright.ir.text.views import Array
 from loopwright.ir.transform.flatten_lets import NESTING_LIMIT, Step
 from loopwright.ir.visit import loads_in, walk_expr

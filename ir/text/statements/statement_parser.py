@@ -13,9 +13,7 @@ from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import FALSE, TRUE, Buffer, Expr, Load, Var
 from loopwright.ir.operators import binary, cast
 from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, IterKind, Let, Stmt, Store, While, sequence
-from loopwright.ir.text.assignment_parser import NO_TARGET, OpenBlock, is_declaration
 from loopwright.ir.text.declarations import as_annotations
-from loopwright.ir.text.dialect_parser import DialectParser
 from loopwright.ir.text.expression_parser import (
     ExpressionParser,
     as_condition,
@@ -24,14 +22,16 @@ from loopwright.ir.text.expression_parser import (
     as_tuple,
 )
 from loopwright.ir.text.intrinsics import find_lack, operand
-from loopwright.ir.text.jumps import Jump, remove_jumps
-from loopwright.ir.text.local_arrays import PYTHON_TYPES
-from loopwright.ir.text.loop_headers import LoopHeader, as_domain, read_loop_headers
-from loopwright.ir.text.scalar_flow import find_scalars, has_break
-from loopwright.ir.text.scalars import Scalars
-from loopwright.ir.text.shorthands import expand_shorthands
 from loopwright.ir.text.source import dotted_name
 from loopwright.ir.text.spans import stop_after
+from loopwright.ir.text.statements.assignment_parser import NO_TARGET, OpenBlock, is_declaration
+from loopwright.ir.text.statements.dialect_parser import DialectParser
+from loopwright.ir.text.statements.jumps import Jump, remove_jumps
+from loopwright.ir.text.statements.local_arrays import PYTHON_TYPES
+from loopwright.ir.text.statements.loop_headers import LoopHeader, as_domain, read_loop_headers
+from loopwright.ir.text.statements.scalar_flow import find_scalars, has_break
+from loopwright.ir.text.statements.scalars import Scalars
+from loopwright.ir.text.statements.shorthands import expand_shorthands
 from loopwright.ir.text.unsupported import explain_unsupported
 from loopwright.ir.transform.flatten_lets import Step, join_steps
 from loopwright.ir.visit import conjunction, free_variables, walk_expr

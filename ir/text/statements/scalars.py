@@ -15,7 +15,7 @@ from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Buffer, Expr, Load
 from loopwright.ir.operators import Operand, as_expr, cast
 from loopwright.ir.stmt import Store
-from loopwright.ir.text.scalar_flow import Scalar, ScalarFlow
+from loopwright.ir.text.statements.scalar_flow import Scalar, ScalarFlow
 
 
 class Scalars:
