@@ -17,7 +17,7 @@ def as_bound(value: Expr) -> Expr:
 
 
 def extent_between(start: Expr, stop: Expr) -> Expr:
-    """`stop - start`, without the terms that plainly cancel."""
+    """`stop - start`, without the terms that plainly cancel. Data wraps, so there it is 0 if `stop` is lower."""
     if find_constant(start) == 0:
         return stop
     start, stop = unify(start, stop)
@@ -26,7 +26,7 @@ def extent_between(start: Expr, stop: Expr) -> Expr:
         return as_expr(stop_offset - start_offset, start.dtype)
     if isinstance(stop, Binary) and stop.op == "+" and stop.a == start:
         return stop.b
-    return binary("-", stop, start)
+    return binary("-", stop, start if start.is_index and stop.is_index else binary("min", start, stop))
 
 
 def stop_after(start: Expr, extent: Expr) -> Expr:
@@ -40,7 +40,11 @@ def stop_after(start: Expr, extent: Expr) -> Expr:
         if base is None:
             return as_expr(offset, start.dtype)
         return base if offset == 0 else binary("+" if offset > 0 else "-", base, abs(offset))
-    if isinstance(extent, Binary) and extent.op == "-" and extent.b == start:
+    if (
+        isinstance(extent, Binary)
+        and extent.op == "-"
+        and extent.b in (start, Binary("min", start, extent.a, start.dtype))
+    ):
         return extent.a
     return binary("+", start, extent)
 

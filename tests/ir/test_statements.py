@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import loopwright as lw
-from loopwright.ir.stmt import Let
+from loopwright.ir.stmt import For, Let
 from loopwright.ir.text.unsupported import explain_unsupported
 from loopwright.ir.visit import walk
 from support.numba_nests import run_in_python
@@ -93,6 +93,39 @@ def test_statements_mean_what_they_do_in_python(name):
 def test_symbolic_ranges(form):
     text = text_of(f"for i in {form}:\n    B[0] = B[0] * 7 + i + 4", f"{SIGNATURE}, a: T.int32, b: T.int64, c: T.int32")
     check_against_python(text, *itertools.product([0], [-3, 0, 4], [-2, 0, 1, 5], [-3, -1, 1, 2]))
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["range(a, b, c)", "reversed(range(a, b, c))", "range(0, b, 2**62)", "range(a, b, -3)", "reversed(range(a, b))"],
+)
+@pytest.mark.parametrize("ending", ["pass", "if B[0] > 5: break"])
+def test_steps_between_the_ends_of_int64(form, ending):
+    body = f"for i in {form}:\n    B[0] += 1\n    B[1] = i\n    B[2] += i < 4\n    {ending}"
+    func = lw.parse(text_of(body, 'B: T.Buffer((3,), "int64"), a: T.int64, b: T.int64, c: T.int64'))
+    kernel, again = lw.build(func), lw.parse(func.script())
+    ends = [-(2**63), -(2**62) - 5, -3, 5, 2**63 - 4, 2**63 - 1]
+    for a, b, c in itertools.product(ends, ends, [2**62, -(2**62), 2**63 - 1, -(2**63), 3]):
+        values = list(itertools.islice(eval(form), 6))
+        if len(values) == 6 and ending == "pass":
+            continue
+        for run in (kernel, lambda *arguments: lw.interpret(again, *arguments)):
+            run(found := np.zeros(3, "int64"), a, b, c)
+            assert found.tolist() == [len(values), *(values[-1:] or [0]), sum(i < 4 for i in values)], (a, b, c)
+
+
+@pytest.mark.parametrize("form", ["range(A[0], A[1])", "range(9, A[1])", "range(A[0], n - 9)"])
+@pytest.mark.parametrize("ending", ["pass", "if B[0] > 3: break"])
+def test_a_range_between_loaded_bounds_is_empty_however_far_they_cross(form, ending):
+    body = f"A[0] = 2147483647\nA[1] = -2147483648\nfor i in {form}:\n    B[0] += 1\n    {ending}"
+    check_against_python(text_of(body), [0])
+
+
+def test_steps_between_sizes_and_counters_stay_index_arithmetic():
+    body = "for i in range(0, n, 4):\n    for j in range(i, n, 2):\n        for k in range(0, m, 8): A[j] += k"
+    text = "n = T.int64()\n" + text_of(body, 'A: T.Buffer((n,), "int32"), m: T.int64')
+    loops = [stmt for stmt in walk(lw.parse(text).body) if isinstance(stmt, For)]
+    assert [(loop.var.dtype, loop.extent.is_index) for loop in loops] == [("int64", True)] * 3
 
 
 @pytest.mark.parametrize("form", ["range(a, b, c)", "reversed(range(a, b, c))"])

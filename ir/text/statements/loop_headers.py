@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 import attrs
 
-from loopwright.ir.arith.index import to_index
+from loopwright.ir.arith.index import Index, to_index
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import ONE, ZERO, Const, Expr, Var, find_constant, is_index_type
-from loopwright.ir.operators import check_dtype, unify
+from loopwright.ir.operators import binary, check_dtype, unify
 from loopwright.ir.stmt import Annotations, ForKind
 from loopwright.ir.text.declarations import as_annotations
 from loopwright.ir.text.expression_parser import ExpressionParser, Value, as_index, as_text
 from loopwright.ir.text.source import dotted_name
 from loopwright.ir.text.spans import as_bound, extent_between, stop_after
+from loopwright.ir.text.statements.wide_ranges import as_data, count_and_last, has_small_step, may_overflow
 
 _LOOP_KINDS = {kind.value: kind for kind in ForKind}
 _OTHER_ITERABLE = (
@@ -40,18 +41,22 @@ class LoopHeader:
     first: Expr = ZERO
     step: Expr | None = None
     held: tuple[tuple[Var, Expr], ...] = ()
+    #: Whether `step * counter` may leave int64, so that the user's variable must be data.
+    wraps: bool = False
 
     def value_at(self, counter: Expr) -> Expr:
         """The user's variable."""
         if self.step is None:
             return counter
+        if self.wraps:
+            return binary("+", as_data(self.first), binary("*", as_data(self.step), counter))
         return (to_index(self.first) + to_index(self.step) * to_index(counter)).tree(self.dtype)
 
     def find_domain(self) -> tuple[Expr, Expr] | None:
         """A start and an extent that hold the user's variable, if it counts upward."""
         if self.step is None:
             return self.start, self.extent
-        if (step := find_constant(self.step)) is None or step < 0:
+        if (step := find_constant(self.step)) is None or step < 0 or self.wraps:
             return None
         return self.first, ((to_index(self.extent) - 1) * step + 1).tree(self.dtype)
 
@@ -64,10 +69,19 @@ class LoopHeader:
         return attrs.evolve(self, start=start, extent=extent, held=tuple(held))
 
 
-def read_loop_headers(parser: ExpressionParser, call: ast.expr, is_ordered: Callable[[], bool]) -> list[LoopHeader]:
+@attrs.frozen
+class LoopContext:
+    """What a header depends on besides its own text. `moderate` is as for `may_overflow`."""
+
+    has_break: bool
+    carries_scalar: Callable[[], bool]
+    moderate: Set[Var]
+
+
+def read_loop_headers(parser: ExpressionParser, call: ast.expr, context: LoopContext) -> list[LoopHeader]:
     """One header for each of the loops that `call` stands for, outermost first.
 
-    Numba's `prange` allows a break and a sum into a scalar, so it is parallel only unless the body `is_ordered`.
+    Numba's `prange` allows a break and a sum into a scalar, so it is parallel only without those.
     """
     is_reversed = False
     while isinstance(call, ast.Call) and dotted_name(call.func) == "reversed":
@@ -75,11 +89,11 @@ def read_loop_headers(parser: ExpressionParser, call: ast.expr, is_ordered: Call
     name = dotted_name(call.func) or "" if isinstance(call, ast.Call) else ""
     kind = "serial" if name == "range" else parser.callee(call) or ""
     if name.rpartition(".")[2] == "prange":
-        kind = "serial" if is_ordered() else "parallel"
+        kind = "serial" if context.has_break or context.carries_scalar() else "parallel"
     if not isinstance(call, ast.Call) or (kind != "grid" and kind not in _LOOP_KINDS):
         raise parser.source.error(_OTHER_ITERABLE, call)
     if kind != "grid":
-        return [_read_range(parser, call, _LOOP_KINDS[kind], is_reversed)]
+        return [_read_range(parser, call, _LOOP_KINDS[kind], is_reversed, context)]
     if any(keyword.arg != "dtype" for keyword in call.keywords) or is_reversed:
         raise ParseError("T.grid takes only extents, and counts upward; write one loop for each range")
     dtype = parser.evaluate(call.keywords[0].value) if call.keywords else None
@@ -94,7 +108,9 @@ def _grid_header(extent: Value, dtype: Value) -> LoopHeader:
     return LoopHeader(dtype, extent, start)
 
 
-def _read_range(parser: ExpressionParser, call: ast.Call, kind: ForKind, is_reversed: bool) -> LoopHeader:
+def _read_range(
+    parser: ExpressionParser, call: ast.Call, kind: ForKind, is_reversed: bool, context: LoopContext
+) -> LoopHeader:
     is_bound = kind is ForKind.THREAD_BINDING
     options = ("stop", *(("thread",) if is_bound else ()), "step", "annotations", "dtype", "unroll")
     values = {key: parser.evaluate(node) for key, node in parser.arguments(call, ("start",), options).items()}
@@ -110,20 +126,23 @@ def _read_range(parser: ExpressionParser, call: ast.Call, kind: ForKind, is_reve
     if find_constant(step) == 1 and not is_reversed:
         return header
     header = attrs.evolve(header, dtype="int64" if step.dtype == "int64" else dtype)
-    return _with_step(header, *_as_limits(limits), step, is_reversed)
+    return _with_step(header, *_as_limits(limits), step, is_reversed, context)
 
 
-def _with_step(header: LoopHeader, start: Expr, stop: Expr, step: Expr, is_reversed: bool) -> LoopHeader:
+def _with_step(
+    header: LoopHeader, start: Expr, stop: Expr, step: Expr, is_reversed: bool, context: LoopContext
+) -> LoopHeader:
     held: list[tuple[Var, Expr]] = []
     first, end, stride = (
         to_index(_hold(name, value, held)) for name, value in (("start", start), ("stop", stop), ("step", step))
     )
     if stride == 0:
         raise ParseError("a loop's step cannot be 0")
-    if stride.terms:  # This rounds up for both signs, and a step of 0 gives no iteration.
-        count = -((first - end) // stride)
-    else:
-        count = (end - first if stride.constant > 0 else first - end).ceildiv(abs(stride.constant))
+    distance = first - end if stride.constant < 0 else end - first
+    if may_overflow(distance, stride, context.moderate, context.has_break):
+        return _counted_as_data(header, (first, end, stride), is_reversed, held)
+    # With a symbolic step, this rounds up for both signs, and a step of 0 gives no iteration.
+    count = -((first - end) // stride) if stride.terms else distance.ceildiv(abs(stride.constant))
     if is_reversed:
         if count.terms and stride not in (1, -1):  # The variable then holds a quotient of the bounds' distance.
             header = attrs.evolve(header, dtype="int64")
@@ -132,6 +151,20 @@ def _with_step(header: LoopHeader, start: Expr, stop: Expr, step: Expr, is_rever
     if (find_constant(extent) or 0) < 0:
         extent = Const(0, header.dtype)
     return attrs.evolve(header, start=ZERO, extent=extent, first=start, step=step, held=tuple(held))
+
+
+def _counted_as_data(
+    header: LoopHeader, limits: tuple[Index, Index, Index], is_reversed: bool, held: list[tuple[Var, Expr]]
+) -> LoopHeader:
+    start, stop, step = (index.tree("int64") for index in limits)
+    extent, last = count_and_last(start, stop, step)
+    wraps = not has_small_step(limits[2])
+    if is_reversed:
+        start = _hold("last", last, held)
+        step = binary("-", 0, as_data(step)) if wraps else (-limits[2]).tree("int64")
+    return attrs.evolve(
+        header, dtype="int64", start=ZERO, extent=extent, first=start, step=step, held=tuple(held), wraps=wraps
+    )
 
 
 def _hold(name: str, value: Expr, held: list[tuple[Var, Expr]]) -> Expr:

@@ -28,7 +28,7 @@ from loopwright.ir.text.statements.assignment_parser import NO_TARGET, OpenBlock
 from loopwright.ir.text.statements.dialect_parser import DialectParser
 from loopwright.ir.text.statements.jumps import Jump, remove_jumps
 from loopwright.ir.text.statements.local_arrays import PYTHON_TYPES
-from loopwright.ir.text.statements.loop_headers import LoopHeader, as_domain, read_loop_headers
+from loopwright.ir.text.statements.loop_headers import LoopContext, LoopHeader, as_domain, read_loop_headers
 from loopwright.ir.text.statements.scalar_flow import find_scalars, has_break
 from loopwright.ir.text.statements.scalars import Scalars
 from loopwright.ir.text.statements.shorthands import expand_shorthands
@@ -85,6 +85,9 @@ class StatementParser(DialectParser):
         #: With scalars, an error may come from a type that a later statement widens, so reading goes on.
         self.errors: list[ParseError] = []
         self._domains: dict[Expr, tuple[Expr, Expr]] = {}
+        buffers = (value for value in expressions.scope.values() if isinstance(value, Buffer))
+        #: The sizes, and the counters and axes that start near them.
+        self._moderate = set(free_variables(*(extent for buffer in buffers for extent in buffer.shape)))
 
     def root(self, nodes: Sequence[ast.stmt]) -> Block:
         """The block of a whole function."""
@@ -223,12 +226,11 @@ class StatementParser(DialectParser):
     def _loop(self, node: ast.For) -> Stmt:
         targets = _target_nodes(node.target)
         flow = self._scalars.flow
-        headers = read_loop_headers(
-            self._expressions, node.iter, lambda: has_break(node.body) or flow.is_carried_by(node)
-        )
+        context = LoopContext(has_break(node.body), lambda: flow.is_carried_by(node), self._moderate)
+        headers = read_loop_headers(self._expressions, node.iter, context)
         if len(targets) != len(headers):
             raise ParseError(f"there are {len(targets)} loop variables for {len(headers)} loops")
-        broken = self._new_cell("done") if has_break(node.body) else None
+        broken = self._new_cell("done") if context.has_break else None
         if broken and (len(headers) > 1 or headers[0].kind is not ForKind.SERIAL or headers[0].annotations):
             raise ParseError("`break` can leave only a plain loop; write this one as `for ... in range(...)`")
         headers = [header.with_fixed_bounds() if broken else header for header in headers]
@@ -253,10 +255,15 @@ class StatementParser(DialectParser):
     def _counter(self, name: str, header: LoopHeader) -> Var:
         self._descend()
         counter = self._define(name, header.dtype)
+        self._note_start(counter, header.start)
         self._bind(name, value := header.value_at(counter))
         if domain := header.find_domain():
             self._domains[value] = domain
         return counter
+
+    def _note_start(self, var: Var, start: Expr) -> None:
+        if start.is_index and free_variables(start) <= self._moderate:
+            self._moderate.add(var)
 
     def _breakable(self, var: Var, header: LoopHeader, body: Stmt, broken: Load) -> Stmt:
         """A `for` that may end early is a `while` that counts."""
@@ -334,6 +341,7 @@ class StatementParser(DialectParser):
             self._check_outside((start, extent, binding), f"the axis {name}")
             var = self._define(name, dtype, is_inner=False)
             self._domains[var] = (start, extent)
+            self._note_start(var, binding)
             self._block.iters.append(BlockIter(var, extent, kind, start))
             self._block.bindings.append(binding)
 
