@@ -15,7 +15,6 @@ from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.trace.formats import document, files
 from loopwright.trace.formats.json_form import plain, read_json, write_json
 from loopwright.trace.formats.naming import Reading
-from loopwright.trace.formats.python_reader import read_python
 from loopwright.trace.formats.python_writer import write_calls, write_function
 from loopwright.trace.instruction import Instruction, describe_repeated_name
 from loopwright.trace.kinds import suggest
@@ -300,6 +299,8 @@ class Trace:
     @staticmethod
     def from_python(text: str) -> Trace:
         """Read the Python form, of any release from 0.8 on. The text is parsed, and never run."""
+        from loopwright.trace.formats.python_reader import read_python
+
         if not isinstance(text, str):
             raise TraceError(f"from_python takes text, not {brief(text)}")
         version = document.find_python_version(text)

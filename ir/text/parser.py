@@ -18,7 +18,6 @@ from loopwright.ir.text.intrinsics import TYPE_NAMES
 from loopwright.ir.text.pasted import fenced_code
 from loopwright.ir.text.source import TOO_DEEP, Source, decode, dotted_name
 from loopwright.ir.text.statements.macros import find_macro
-from loopwright.ir.text.statements.statement_parser import read_body
 from loopwright.ir.transform.flatten_lets import flatten_lets
 from loopwright.ir.visit import free_variables
 
@@ -135,6 +134,8 @@ def _read_constants(parser: ExpressionParser, node: ast.stmt, into: dict[str, Va
 
 def read_function(source: Source, node: ast.FunctionDef, surroundings: Surroundings) -> PrimFunc:
     """The function that `node` defines. `surroundings` gives the constants around it."""
+    from loopwright.ir.text.statements.statement_parser import read_body
+
     parser = ExpressionParser(source, surroundings, _find_dialect(node, "prim_func") or "T")
     signature = _Signature(parser, source.buffer_names(node))
     try:

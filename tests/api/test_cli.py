@@ -104,7 +104,8 @@ def test_as_a_module():
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, loopwright; print(*{'llvmlite', 'islpy', 'rich', 'msgpack'} & set(sys.modules))"
+    later = {"llvmlite", "islpy", "rich", "msgpack", "loopwright.ir.text.statements.statement_parser"}
+    code = f"import sys, loopwright; print(*{later} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
