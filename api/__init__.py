@@ -1,6 +1,5 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from loopwright import tuning, tvm
@@ -22,6 +21,7 @@ from loopwright.ir.errors import (
     TraceError,
 )
 from loopwright.ir.interpreter import interpret
+from loopwright.ir.lazy import load_later
 from loopwright.ir.maps.index_map import IndexMap
 from loopwright.ir.maps.parameter_layouts import from_layout, to_layout
 from loopwright.ir.stmt import IRModule, PrimFunc
@@ -104,18 +104,9 @@ __all__ = [
 ]
 
 #: These load on first use, with the runtime and the file readers behind them.
-_LATER = {
-    **dict.fromkeys(("JitFunction", "jit"), "jitting.function"),
-    **dict.fromkeys(("MetaScheduleDatabase", "replay"), "replaying"),
-    **dict.fromkeys(("VerificationError", "verify"), "verifying"),
+_NAMES_BY_MODULE = {
+    "jitting.function": ("JitFunction", "jit"),
+    "replaying": ("MetaScheduleDatabase", "replay"),
+    "verifying": ("VerificationError", "verify"),
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _LATER:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_LATER[name]}"), name))
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LATER})
+__getattr__, __dir__ = load_later(globals(), _NAMES_BY_MODULE)

@@ -208,6 +208,11 @@ class Block(Stmt):
     identity: object = attrs.field(factory=object)
 
     @property
+    def declared_buffers(self) -> list[Buffer]:
+        """The buffer of each declared read and write."""
+        return [region.buffer for region in (*(self.declared_reads or ()), *(self.declared_writes or ()))]
+
+    @property
     def children(self) -> tuple[Stmt, ...]:
         return (self.body,) if self.init is None else (self.init, self.body)
 

@@ -17,8 +17,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from loopwright.ir.arith.index import to_index
-from loopwright.ir.builders.values import Value
+from loopwright.ir.builders.values import Value, find_integer
 from loopwright.ir.errors import brief
 from loopwright.ir.expr import Const
 from loopwright.trace.limits import INTEGERS, MAX_NESTING
@@ -198,7 +197,7 @@ def _unwrapped(value: Any) -> Any:
         return value
     if isinstance(value.expr, Const):
         return value.expr.value
-    return index.constant if value.expr.is_index and (index := to_index(value.expr)).is_constant else value
+    return value if (number := find_integer(value)) is None else number
 
 
 def _is_list(value: object) -> bool:

@@ -5,8 +5,9 @@ The public names load on first use, which keeps `import loopwright` light.
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING
+
+from loopwright.ir.lazy import load_later
 
 if TYPE_CHECKING:
     from loopwright.tuning.experiments.comparing import compare
@@ -90,10 +91,4 @@ _NAMES_BY_MODULE = {
     "result": ("Progress", "TuningResult"),
     "search.playoff": ("Gain",),
 }
-
-
-def __getattr__(name: str) -> object:
-    for module, names in _NAMES_BY_MODULE.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__ = load_later(globals(), _NAMES_BY_MODULE)

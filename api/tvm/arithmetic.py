@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loopwright.ir import operators
-from loopwright.ir.arith.index import to_index
-from loopwright.ir.builders.values import Value
+from loopwright.ir.builders.values import Value, find_integer
 from loopwright.ir.expr import Expr, find_constant
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
@@ -47,22 +46,15 @@ def as_number(expr: Expr) -> IntImm | Expr:
     return expr if (number := find_constant(expr)) is None else IntImm(expr.dtype, number)
 
 
-def _find_integer(operand: object) -> int | None:
-    expr = operand.expr if isinstance(operand, Value) else operand
-    if not isinstance(expr, Expr):
-        return None
-    return index.constant if expr.is_index and (index := to_index(expr)).is_constant else None
-
-
 def to_int(operand: Expr | Value) -> int:
-    number = _find_integer(operand)
+    number = find_integer(operand)
     if number is None and (number := find_constant(operand.expr if isinstance(operand, Value) else operand)) is None:
         raise TypeError(f"{operand} is not an integer constant; fix the sizes with func.specialize first")
     return number
 
 
 def _operand(value: Any) -> Any:
-    if (number := _find_integer(value)) is not None:
+    if (number := find_integer(value)) is not None:
         return number
     return Value(operators.plain(value)) if isinstance(value, Expr) else value
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from loopwright.backends.lowering.nodes import written_buffers
 from loopwright.backends.verification.estimates import NO_ERROR, WIDE, Estimate, Estimator, total, widened
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import TRUE, Buffer, Const, Expr, Load, Var
@@ -18,10 +19,6 @@ from loopwright.ir.operators import binary, const
 from loopwright.ir.stmt import Block, BlockIter, For, ForKind, If, Let, PrimFunc, Seq, Stmt, Store, While, sequence
 from loopwright.ir.transform.flatten_lets import Step, flatten_lets, join_steps
 from loopwright.ir.visit import loads_in, own_expressions, size_variables, walk, walk_expr
-
-
-def written_buffers(func: PrimFunc) -> set[Buffer]:
-    return {stmt.buffer for stmt in walk(func.body) if isinstance(stmt, Store)}
 
 
 def with_error_bounds(func: PrimFunc, confines_doubts: bool = False) -> PrimFunc:
@@ -45,7 +42,7 @@ class _Rewriter:
     def __init__(self, func: PrimFunc, confines_doubts: bool) -> None:
         self._confines_doubts = confines_doubts
         stmts = list(walk(func.body))
-        self.written = written_buffers(func)
+        self.written = written_buffers(func.body)
         buffers = [param for param in func.params if isinstance(param, Buffer)]
         buffers += [buffer for stmt in stmts if isinstance(stmt, Block) for buffer in stmt.allocations]
         exprs = [part for stmt in stmts for expr in own_expressions(stmt) for part in walk_expr(expr)]
@@ -110,7 +107,7 @@ class _Rewriter:
         raise AssertionError(f"cannot rewrite a {type(stmt).__name__}")
 
     def _conditional(self, stmt: If | While, test: Estimate) -> Stmt:
-        written = dict.fromkeys(inner.buffer for inner in walk(stmt) if isinstance(inner, Store))
+        written = written_buffers(stmt)
         is_confined = self._confines_doubts and test.error is not None and not any(buffer.shape for buffer in written)
         doubts = Buffer("doubts", (), WIDE, "local") if is_confined else self.doubts
         bodies = [self.statement(child) for child in stmt.children]

@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from loopwright.backends.verification.bounded_program import written_buffers
+from loopwright.backends.lowering.nodes import written_buffers
 from loopwright.ir.analysis.work import count_work
 from loopwright.ir.arith.size_equations import find_value
 from loopwright.ir.dtypes import is_float, size_in_bytes
@@ -43,7 +43,7 @@ def check_random_timing(
 
     It is an error where random loop bounds could keep a call running for minutes, and otherwise a warning.
     """
-    stmts, written = list(walk(func.body)), written_buffers(func)
+    stmts, written = list(walk(func.body)), written_buffers(func.body)
     inputs = [param for param in func.params if isinstance(param, Buffer) and param not in written]
 
     def shape(buffer: Buffer) -> list[int]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from loopwright.backends.build import build
 from loopwright.backends.kernel import Kernel
-from loopwright.backends.verification.bounded_program import with_error_bounds, written_buffers
+from loopwright.backends.lowering.nodes import written_buffers
+from loopwright.backends.verification.bounded_program import with_error_bounds
 from loopwright.backends.verification.data_dependence import find_bounding_sources
 from loopwright.backends.verification.independent_loops import spread_independent_loops
 from loopwright.backends.verification.inputs import Values, candidate_arguments, candidate_sizes
@@ -89,7 +90,7 @@ class Reference:
         seed: int = 0,
     ) -> None:
         self.func = func
-        self._written = written_buffers(func)
+        self._written = written_buffers(func.body)
         self._has_while = has_while(func.body)
         self._step_limit = GENERATED_STEPS if arguments is None else UNLIMITED_STEPS
         # Some iteration of a long while loop is nearly always a close call. That may leave no result to check.

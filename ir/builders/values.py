@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopwright.ir import operators
+from loopwright.ir.arith.index import to_index
 from loopwright.ir.dtypes import BITS, is_float
 from loopwright.ir.errors import LimitError, ParseError
 from loopwright.ir.expr import Expr, Var, find_constant
@@ -233,3 +234,11 @@ def wrap_size(size: Expr) -> int | Value:
     """An extent as users compute with it: an int where it is constant."""
     constant = find_constant(size)
     return Value(size) if constant is None else constant
+
+
+def find_integer(operand: object) -> int | None:
+    """The number that an index comes to, as an expression or a `Value`, if it is constant."""
+    expr = operand.expr if isinstance(operand, Value) else operand
+    if not isinstance(expr, Expr):
+        return None
+    return index.constant if expr.is_index and (index := to_index(expr)).is_constant else None

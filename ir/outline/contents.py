@@ -91,8 +91,7 @@ def marks_of(stmt: Stmt) -> set[Mark]:
         if isinstance(node, Store):
             marks.add((Role.WRITES, node.buffer))
         elif isinstance(node, Block):
-            claimed = (region.buffer for region in (*(node.declared_reads or ()), *(node.declared_writes or ())))
-            marks.update([(Role.LISTS, buffer) for buffer in (*claimed, *node.allocations)])
+            marks.update([(Role.LISTS, buffer) for buffer in (*node.declared_buffers, *node.allocations)])
             marks.add((Role.NAMES, node.name))
         for child in node.children:
             if (

@@ -79,8 +79,7 @@ def _swap_declared(block: Block, new: Mapping[Buffer, Buffer]) -> Block:
     def swap(regions: tuple[Region, ...] | None) -> tuple[Region, ...] | None:
         return regions and tuple(Region(new.get(region.buffer, region.buffer), region.spans) for region in regions)
 
-    listed = [region.buffer for region in (*(block.declared_reads or ()), *(block.declared_writes or ()))]
-    if not any(buffer in new for buffer in (*listed, *block.allocations)):
+    if not any(buffer in new for buffer in (*block.declared_buffers, *block.allocations)):
         return block
     allocations = tuple(new.get(buffer, buffer) for buffer in block.allocations)
     return attrs.evolve(

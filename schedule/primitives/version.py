@@ -127,5 +127,4 @@ def _find_private_buffers(root: Block, accesses: Accesses, run: Sequence[Stmt], 
 
 
 def _lists(stmt: Stmt, buffer: Buffer) -> bool:
-    regions = (*(stmt.declared_reads or ()), *(stmt.declared_writes or ())) if isinstance(stmt, Block) else ()
-    return any(region.buffer is buffer for region in regions)
+    return isinstance(stmt, Block) and buffer in stmt.declared_buffers

@@ -153,11 +153,7 @@ def relist(stmt: Stmt, successors: Mapping[Buffer, Sequence[Buffer]]) -> Stmt:
     """`stmt` with each listed region of a buffer replaced, in place, by what the body touches of its successors."""
 
     def on_stmt(node: Stmt) -> Stmt:
-        if not isinstance(node, Block):
-            return node
-        if not any(
-            region.buffer in successors for region in (*(node.declared_reads or ()), *(node.declared_writes or ()))
-        ):
+        if not isinstance(node, Block) or successors.keys().isdisjoint(node.declared_buffers):
             return node
         bare = attrs.evolve(node, reads=None, writes=None)
         reads, writes = ({r.buffer: r for r in regions} for regions in (block_reads(bare), block_writes(bare)))

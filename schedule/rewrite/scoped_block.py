@@ -94,9 +94,7 @@ def check_outside_while(site: Site, subject: str) -> None:
 
 def _without_claims_on(stmt: Stmt, buffers: set[Buffer]) -> Stmt:
     """A block may list a buffer that it never touches, and must not go on listing one that is gone."""
-    if not isinstance(stmt, Block) or buffers.isdisjoint(
-        r.buffer for r in (*(stmt.declared_reads or ()), *(stmt.declared_writes or ()))
-    ):
+    if not isinstance(stmt, Block) or buffers.isdisjoint(stmt.declared_buffers):
         return stmt
     reads, writes = (
         listed and tuple(r for r in listed if r.buffer not in buffers)

@@ -104,18 +104,22 @@ def test_an_inlined_buffer_leaves_every_list_of_reads():
     assert lw.parse(sch.mod.script()).script() == sch.mod.script()
 
 
-def test_spatial_bounds_that_use_an_empty_reduction_loop():
-    body = """
+def growing_sums(count):
+    body = f"""
     for k in range(n):
-        for i in range(T.min(k + 1, 1)):
+        for i in range(T.min(k + 1, {count})):
             with T.block("y"):
                 vk = T.axis.reduce(n, k)
-                vi = T.axis.spatial(1, i)
+                vi = T.axis.spatial({count}, i)
                 with T.init():
                     y[vi] = 77
                 y[vi] = y[vi] + A[vk]
     """
-    func = program("A[n] y[1]", body)
+    return program(f"A[n] y[{count}]", body)
+
+
+def test_spatial_bounds_that_use_an_empty_reduction_loop():
+    func = growing_sums(1)
     assert_keeps_result(func, lw.Schedule(func))
 
 
@@ -166,16 +170,6 @@ def test_a_sum_that_may_be_empty_does_not_wait_for_a_last_iteration():
 
 @pytest.mark.parametrize("factors", [[None, 8], [None, 3], [2, 2], [None, 2]])
 def test_a_split_of_a_loop_that_grows_with_the_terms_adds_no_init(factors):
-    body = """
-    for k in range(n):
-        for i in range(T.min(k + 1, 3)):
-            with T.block("y"):
-                vk = T.axis.reduce(n, k)
-                vi = T.axis.spatial(3, i)
-                with T.init():
-                    y[vi] = 77
-                y[vi] = y[vi] + A[vk]
-    """
-    sch = lw.Schedule(func := program("A[n] y[3]", body))
+    sch = lw.Schedule(func := growing_sums(3))
     assert sch.attempt(lambda: sch.split(sch.get_loops("y")[1], factors)) == (factors == [None, 2])
     assert_keeps_result(func, sch)
