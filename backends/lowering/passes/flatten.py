@@ -6,16 +6,17 @@ An axis whose stride is symbolic stays a subscript of its own, so that later pas
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 
 import attrs
 
 from loopwright.backends.lowering.nodes import Allocate, FlatBuffer, Program
 from loopwright.backends.lowering.placement import PLAIN, Placement
 from loopwright.ir.arith.index import Index, combine, constant, to_index
-from loopwright.ir.expr import Buffer, Expr, Load
-from loopwright.ir.stmt import Stmt
+from loopwright.ir.expr import Binary, Buffer, Expr, Load, Var
+from loopwright.ir.stmt import If, Stmt, Store
 from loopwright.ir.transform.map_accesses import map_own_accesses
-from loopwright.ir.visit import map_children
+from loopwright.ir.visit import is_index_comparison, map_children, walk
 
 
 @attrs.frozen
@@ -26,10 +27,14 @@ class _Addressing:
     rows: int
     strides: list[Index]
 
-    def apply(self, indices: tuple[Expr, ...]) -> Load:
-        pairs = zip(indices[self.rows :], self.strides[self.rows :], strict=True)
+    def apply(self, indices: tuple[Expr, ...], known: Mapping[Var, Index]) -> Load:
+        """Where the `known` sizes make every stride a constant, there are no rows."""
+        strides, rows = self.strides, self.rows
+        if rows and known and all(known.keys() >= stride.variables for stride in strides):
+            strides, rows = [stride.substitute(known) for stride in strides], 0
+        pairs = zip(indices[rows:], strides[rows:], strict=True)
         offset = combine((to_index(i) * s, 1) if s.terms else (to_index(i), s.constant) for i, s in pairs)
-        return Load(self.buffer, (*indices[: self.rows], offset))
+        return Load(self.buffer, (*indices[:rows], offset))
 
 
 def flatten(program: Program) -> Program:
@@ -37,21 +42,33 @@ def flatten(program: Program) -> Program:
         return program.placements.get(buffer, PLAIN)
 
     layouts = {p: _parameter_layout(p, placement(p)) for p in program.params if isinstance(p, Buffer)}
+    # Accesses that may conflict keep one form, so that they can be compared.
+    written = {stmt.buffer for stmt in walk(program.body) if isinstance(stmt, Store)}
 
     def lay_out(buffer: Buffer, shape: tuple[Expr, ...]) -> Buffer:
         layouts[buffer] = _compact_layout(buffer, shape, placement(buffer))
         return layouts[buffer].buffer
 
-    def visit(old: Stmt) -> Stmt:
+    def visit(old: Stmt, known: Mapping[Var, Index]) -> Stmt:
         if isinstance(old, Allocate):
             buffer = lay_out(old.buffer, old.shape)
-            return Allocate(buffer, visit(old.body), buffer.shape)
-        stmt = map_own_accesses(old, lambda load: layouts[load.buffer].apply(load.indices))
-        return map_children(stmt, visit)
+            return Allocate(buffer, visit(old.body, known), buffer.shape)
+        stmt = map_own_accesses(old, lambda x: layouts[x.buffer].apply(x.indices, {} if x.buffer in written else known))
+        if isinstance(stmt, If) and stmt.otherwise is None:
+            known = {**known, **_find_fixed_sizes(stmt.condition)}
+        return map_children(stmt, lambda child: visit(child, known))
 
     flat = tuple(layouts[param].buffer if isinstance(param, Buffer) else param for param in program.params)
     temporaries = {buffer: buffer.shape for buffer in itertools.starmap(lay_out, program.temporaries.items())}
-    return attrs.evolve(program.changed(visit(program.body)), params=flat, temporaries=temporaries)
+    return attrs.evolve(program.changed(visit(program.body, {})), params=flat, temporaries=temporaries)
+
+
+def _find_fixed_sizes(condition: Expr) -> dict[Var, Index]:
+    """The variable that a condition such as `n == 1` fixes, with its value."""
+    if not (is_index_comparison(condition) and isinstance(condition, Binary) and condition.op == "=="):
+        return {}
+    size, value = map(to_index, condition.operands)
+    return {size.atom: value} if isinstance(size.atom, Var) and not value.terms else {}
 
 
 def size_factors(buffer: Buffer, placement: Placement) -> list[Index]:
