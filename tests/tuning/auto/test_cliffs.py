@@ -11,7 +11,7 @@ import loopwright as lw
 from loopwright import te
 from loopwright.backends.profiling.facts import inspect_nests
 from loopwright.ir.analysis.constants import find_constant_part
-from loopwright.ir.stmt import Block
+from loopwright.ir.stmt import Block, For
 from loopwright.ir.visit import walk
 from support.compiled import arguments_for
 from support.scheduling import program, stage
@@ -264,3 +264,21 @@ def test_threads_divide_the_rows_of_a_product_with_few_terms_and_not_its_columns
 def test_some_dozen_long_rows_of_any_size_take_the_version_that_packs_on_each_thread():
     conditions = [str(inst.attrs) for inst in lw.auto_schedule(lw.ops.matmul("m", "n", "k"), AVX2).trace.insts]
     assert any("m <= 128 and n >=" in each for each in conditions)
+
+
+def test_each_thread_of_a_product_of_any_size_packs_the_panels_that_it_reads():
+    sch = lw.auto_schedule(lw.ops.matmul("m", "n", "k"), AVX2)
+    nests = [stmt for stmt in walk(sch.mod["main"].body) if isinstance(stmt, For) and stmt.kind.value == "parallel"]
+    kinds = [{stmt.name[0] for stmt in walk(nest) if isinstance(stmt, Block)} for nest in nests]
+    copies = [stmt for stmt in walk(sch.mod["main"].body) if isinstance(stmt, Block) and stmt.name[0] == "B"]
+    assert kinds.count({"B", "C"}) == len(copies) > 1
+
+
+def test_a_single_column_of_any_size_is_read_as_whole_vectors():
+    sch = lw.auto_schedule(lw.ops.matmul("m", "n", "k"))
+    facts = inspect_nests(sch.mod["main"], AVX2, {"n": 1})
+    assert facts and not any(nest.gathers for nest in facts)
+    kernel = lw.build(sch)
+    for m, n, k in ((13, 1, 37), (1, 1, 9), (3, 19, 5), (9, 90, 70), (131, 67, 3000)):
+        a, b, _ = arguments_for(lw.ops.matmul("m", "n", "k"), m=m, n=n, k=k)
+        np.testing.assert_array_equal(kernel(a, b), a @ b)

@@ -33,7 +33,7 @@ _EXPOSED = 0.25
 #: Cycles for each vector that is shuffled together from a short stride, or transposed, and for each gathered lane.
 _SHUFFLE_CYCLES, _TRANSPOSE_CYCLES, _GATHER_CYCLES = 1.0, 1.5, 1.0
 #: What is felt of a cache line's move from one core to another, when several are under way.
-_HANDOVER_CYCLES = 20
+HANDOVER_CYCLES = 20
 #: The longest stride that is loaded as whole vectors.
 SHORT_STRIDE = 4
 
@@ -245,7 +245,7 @@ def handover_cycles(stage: PlainBlock, context: Context) -> float:
     if context.runs == 1 or not any(each.buffer is output.buffer for each in stage.inputs):
         return 0.0
     axes = [axis for axis in stage.axes if output.uses(axis) and axis.extent > 1]
-    return _HANDOVER_CYCLES * points(axes) * all(output.stride(axis) * output.element_bytes >= line for axis in axes)
+    return HANDOVER_CYCLES * points(axes) * all(output.stride(axis) * output.element_bytes >= line for axis in axes)
 
 
 def selection_cycles(stage: PlainBlock) -> int:

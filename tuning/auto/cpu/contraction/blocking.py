@@ -2,7 +2,7 @@
 
 From the outside in, the loops are: batch axes, groups of panels, chunks of rows, blocks of terms, rows, panels, terms,
 and the register tile. A group of panels stays in the second cache while a chunk's rows pass by. Threads take the first
-three.
+three. Where each thread has one chunk of a symbolic number of rows, the chunks come before the groups.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import attrs
 from loopwright.tuning.auto.choices import ceildiv
 from loopwright.tuning.auto.cpu.contraction.register_tiles import RegisterTile
 from loopwright.tuning.auto.cpu.plans import TASKS_A_CORE
-from loopwright.tuning.auto.cpu.pricing import LAUNCH_CYCLES, Context, Cost
+from loopwright.tuning.auto.cpu.pricing import HANDOVER_CYCLES, LAUNCH_CYCLES, Context, Cost
 from loopwright.tuning.auto.operands import Operand, points
 
 #: The hardware prefetches about this many streams.
@@ -64,7 +64,7 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
     first = stage.reduce[0]
     panel = _term_bytes(tile) * points(stage.reduce)
     rows = next((extent for extent in tile.strips if extent > 1), 1)
-    counts = (1, ceildiv(rows, 2)) if _has_symbolic_rows(tile) else (1, threads, 2 * TASKS_A_CORE * threads)
+    counts = (1, threads, ceildiv(rows, 2) if _has_symbolic_rows(tile) else 2 * TASKS_A_CORE * threads)
     chunkings = sorted({min(count, rows) for count in counts}) if threads > 1 else [1]
     is_large = any(stage.touched[each.buffer] > budget or _is_aliased(tile, each) for each in tile.gatherable)
     for packing, is_gathered in itertools.product(_packings(tile, context), (False, True)[: 1 + is_large]):
@@ -73,7 +73,7 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
         if packing is Packing.NONE and len(stage.reduce) == 1 and first.extent > 2 * _STREAMS:
             depths |= {_STREAMS // 2, _STREAMS}
         if packing is Packing.GROUP and len(stage.reduce) == 1 and first.is_symbolic and tile.row_tiles <= _DOUBT:
-            depths = {2 * _STREAMS}  # Few rows do not pay for a copy that leaves the first cache.
+            depths = {4 * _STREAMS}  # Few rows do not pay for a copy that leaves the first cache.
         for depth in sorted(depths):
             most = max(budget // max(panel * (depth or first.extent) // max(first.extent, 1), 1), 1)
             for group in _groups(tile, 2 * most if first.is_symbolic else most, threads):
@@ -82,6 +82,11 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
 
 def _has_symbolic_rows(tile: RegisterTile) -> bool:
     return any(axis and axis.is_symbolic for axis in (tile.across, *tile.row_axes))
+
+
+def shares_rows_evenly(tile: RegisterTile, chunks: int, context: Context) -> bool:
+    """Whether each thread gets one chunk, however many rows a call has. Other chunks have a fixed height."""
+    return _has_symbolic_rows(tile) and chunks == context.threads > 1
 
 
 def _packings(tile: RegisterTile, context: Context) -> list[Packing]:
@@ -172,6 +177,7 @@ def _overshoot_cycles(tile: RegisterTile, blocking: Blocking, context: Context) 
     output = tile.stage.outputs[0]
     is_stream = blocking.group * tile.width * output.element_bytes > 2 * context.target.cache_line_bytes
     is_divided = blocking.group < tile.panels and points(tile.batch_axes) < context.threads
+    is_divided &= not shares_rows_evenly(tile, blocking.chunks, context)
     if not (is_stream and is_divided and output.stride(tile.along) == 1):
         return 0.0
     return _OVERSHOOT_CYCLES * context.threads * tile.row_tiles * tile.rows
@@ -185,6 +191,8 @@ def _speedup(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
     fullness = min(tile.along.extent / (groups * blocking.group * tile.width) + (groups == 1), 1)
     fullness = fullness * rows / (height * chunks)
     tasks = points(tile.batch_axes) * groups * chunks
+    if shares_rows_evenly(tile, blocking.chunks, context):
+        return context.speedup(tasks, rows / (height * chunks))
     if doubts := (tile.along.is_symbolic and groups > 1) + (_has_symbolic_rows(tile) and chunks > 1):
         # A symbolic size may well be smaller than we take it to be, and the threads should have work then too.
         return max(context.threads / (1 + (context.threads - 1) * _DOUBT**doubts / (4 * tasks)), 1)
@@ -256,6 +264,9 @@ def _panel_cost(tile: RegisterTile, blocking: Blocking, context: Context, operan
         is_updated = any(operand.buffer is output.buffer for output in stage.outputs)
         share, runs = (size, 1) if is_updated else (operand.bytes / context.runs, context.runs)
         stall = context.stream_cycles(2.5 * share, 2 * operand.bytes) + 2 * LAUNCH_CYCLES / runs
+        if blocking.chunks > 1 and _has_symbolic_rows(tile):
+            # Each thread waits for the lines that another has packed, and a call may have too few rows to hide that.
+            stall += context.threads * HANDOVER_CYCLES * share / context.target.cache_line_bytes
         return Cost(tile.packing_cycles(operand, share), fetching + again, stall + refetching)
     return _unpacked_cost(tile, blocking, context, operand, terms, Cost(0, again, fetching + refetching))
 

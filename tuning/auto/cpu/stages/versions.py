@@ -24,11 +24,11 @@ from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 #: packing all of the other operand.
 _FEW_ROWS = (48, 4)
 #: With rows of a symbolic length, that plan packs short panels on the thread that uses them, and so serves more rows.
-_FEW_LONG_ROWS = 128
+_FEW_LONG_ROWS = (128, 4)
 #: The other sizes of a product with few rows. Its plan matters most where the other operand has left the caches.
 _LARGE_SIZE = 2500
 #: A few rows get their version only if they are long. Shorter ones are mostly edge, and give the threads no work.
-_WIDE_ROW = 80
+_WIDE_ROW = 64
 #: Vectors with this many lanes are wasted on a short axis, to the point that narrower tiles are worth their code.
 _WIDE_VECTOR = 16
 #: A class gets a version if the plan of the class above would be this many times slower than its own.
@@ -57,7 +57,7 @@ class _Version:
             return f"{row or size} * {size} <= {self.limit}"
         if self.limit == 1:
             return f"{size} == 1"
-        return f"{size} <= {self.limit}" + (f" and {row} >= 4 * {size} + {_WIDE_ROW}" if row else "")
+        return f"{size} <= {self.limit}" + (f" and {row} >= 2 * {size} + {_WIDE_ROW}" if row else "")
 
 
 def version_stages(sch: Schedule, graph: StageGraph, catalog: Catalog, context: Context) -> dict[object, Values]:
@@ -93,7 +93,7 @@ def _propose(sch: Schedule, stage: PlainBlock, catalog: Catalog, context: Contex
     for size, axis in sizes.items():
         above, other_row = catalog.offers(stage, context)[0], None if row is size else row
         counts_rows = stage.is_contraction and not axis.is_reduce and stage.outputs[0].stride(axis) != 1
-        for limit, typical in _classes(stage, axis, context) if row is not None or not axis.is_reduce else ():
+        for limit, typical in _classes(stage, axis, row is not None, context):
             assumed = dict.fromkeys(sizes if counts_rows else (), _LARGE_SIZE) | {size: typical}
             small = summarize(sch, stage.handle, assumed)
             assert small is not None
@@ -101,19 +101,20 @@ def _propose(sch: Schedule, stage: PlainBlock, catalog: Catalog, context: Contex
             alike = (offer for offer in offers if _kind(offer) == _kind(above))
             cycles = next(alike, offers[-1]).cost.cycles
             if cycles > _LOSS * offers[0].cost.cycles + LAUNCH_CYCLES:
-                limit = _FEW_LONG_ROWS if counts_rows and other_row is not None and limit > 1 else limit
                 yield _Version(size, other_row, axis.is_reduce, limit, assumed, cycles / offers[0].cost.cycles)
                 above = offers[0]
 
 
-def _classes(stage: PlainBlock, axis: Axis, context: Context) -> list[tuple[int, int]]:
+def _classes(stage: PlainBlock, axis: Axis, has_symbolic_row: bool, context: Context) -> list[tuple[int, int]]:
     """Largest first."""
     if axis.is_reduce:
         # Where all panels stay in the second cache, the results can be written row by row. That pays for few terms.
         room = 3 * context.target.l2_bytes // 2 // stage.outputs[0].element_bytes
-        return [(room, FEW_TERMS)] if stage.is_contraction and len(stage.reduce) == 1 else []
-    if stage.outputs[0].stride(axis) != 1 or not stage.is_contraction:
-        return [_FEW_ROWS, (1, 1)] if stage.is_contraction else [_FEW_ROWS]
+        return [(room, FEW_TERMS)] if has_symbolic_row and stage.is_contraction and len(stage.reduce) == 1 else []
+    if not stage.is_contraction:
+        return [_FEW_ROWS]
+    if stage.outputs[0].stride(axis) != 1:
+        return [_FEW_LONG_ROWS if has_symbolic_row else _FEW_ROWS, (1, 1)]
     lanes = lanes_of(stage, context)
     return [(lanes, lanes * 3 // 4), (1, 1)] if lanes >= _WIDE_VECTOR else [(1, 1)]
 

@@ -10,7 +10,7 @@ import attrs
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import ceildiv
-from loopwright.tuning.auto.cpu.contraction.blocking import Packing, blocked_cost, propose_blockings
+from loopwright.tuning.auto.cpu.contraction.blocking import Packing, blocked_cost, propose_blockings, shares_rows_evenly
 from loopwright.tuning.auto.cpu.contraction.masked_tiles import skip_masked_tiles
 from loopwright.tuning.auto.cpu.contraction.packing import find_epilogue, pack_panels, pad_to_panels, write_back
 from loopwright.tuning.auto.cpu.contraction.register_tiles import RegisterTile, rank_tiles
@@ -52,7 +52,7 @@ class OuterProducts(Plan):
 
     @property
     def strategy(self) -> Hashable:
-        return self.packing, self.vectors == 1, self.rows == 1, self.group == 0
+        return self.packing, self.vectors == 1, self.rows == 1, self.group == 0, self.chunks > 1
 
     def apply(self, sch: Schedule, stage: PlainBlock, context: Context) -> Sequence[BlockRV]:
         epilogue = find_epilogue(sch, stage, context)
@@ -68,8 +68,9 @@ class OuterProducts(Plan):
         if self.depth:
             *blocks, loops[stage.reduce[0]] = sch.split(loops[stage.reduce[0]], [None, self.depth])
         terms = [loops[axis] for axis in tile.terms]
-        chunks, strips, unrolled = self._split_rows(sch, tile, loops)
-        outer = [*(loops[axis] for axis in tile.batch_axes), *groups, *chunks]
+        chunks, strips, unrolled = self._split_rows(sch, tile, loops, context)
+        tasks = [*chunks, *groups] if shares_rows_evenly(tile, self.chunks, context) else [*groups, *chunks]
+        outer = [*(loops[axis] for axis in tile.batch_axes), *tasks]
         reorder(sch, stage, [*outer, *blocks, *strips, panels, *terms, *unrolled, lane])
         copies = []
         for operand in tile.packable if self.packing else ():
@@ -96,7 +97,7 @@ class OuterProducts(Plan):
         return RegisterTile(stage, along, across, self.rows, self.vectors, lanes_of(stage, context))
 
     def _split_rows(
-        self, sch: Schedule, tile: RegisterTile, loops: dict[Axis, LoopRV]
+        self, sch: Schedule, tile: RegisterTile, loops: dict[Axis, LoopRV], context: Context
     ) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
         """The loops over chunks of rows, over the tiles within one, and over a tile's rows."""
         strips, unrolled = [loops[axis] for axis in tile.row_axes], []
@@ -106,7 +107,9 @@ class OuterProducts(Plan):
         if self.chunks == 1:
             return [], strips, unrolled
         cut = next(number for number, extent in enumerate(tile.strips) if extent > 1)
-        chunks, strips[cut] = sch.split(strips[cut], [None, ceildiv(tile.strips[cut], self.chunks)])
+        height = ceildiv(tile.strips[cut], self.chunks)
+        is_even = shares_rows_evenly(tile, self.chunks, context)
+        chunks, strips[cut] = sch.split(strips[cut], [self.chunks, None] if is_even else [None, height])
         return [chunks], strips, unrolled
 
 
