@@ -78,6 +78,16 @@ BODIES = {
     "int widens": "for i in range(12):\n    B[i] = int(A[i]) * 2000000000 // 1000000007",
     "a choice of tuples": "for i in range(A.size):\n    A[i], B[i] = divmod(A[i], 4) if i > n else (B[i], A[i])",
     "chained subscripts": "c = np.zeros((2, 3), np.int32)\nc[1][n % 3] += 5\nB[0], B[1] = c[1][0], c[1, 1]",
+    "zeros of one name": """
+        c = np.zeros(3, np.int32)
+        c[0] = B[0] = c[1] + 4
+        for i in range(n):
+            c = np.zeros(2, np.int32)
+            c[i % 2] += A[i]
+            B[i] += c[0]
+        c = np.zeros(5, np.int32)
+        B[11] = c[0] + 1
+        """,
     "fresh zeros": "for i in range(12):\n    c = np.zeros(3, np.int32)\n    c[i % 3] += A[i]\n    B[i] = c[0] + c[1]",
 }
 
@@ -255,6 +265,8 @@ def refusal(body):
         ("A.x += 1", 3, "only a name or an element"),
         ("A[0]: T.int32 = 0", 3, "remove the annotation"),
         ("x = T.meta_var(n)\nfor i in range(4):\n    x += 1", 5, "cannot be assigned again"),
+        ("c = np.zeros(4)\nif n > 0:\n    c = np.zeros(4)\n    c[0] = 5\nB[0] = c[0]", 6, "make a buffer once"),
+        ("c = np.zeros(4)\nfor i in range(3):\n    c[i] = 1\n    c = np.zeros(4)", 5, "make a buffer once"),
         ("print(A[0])", 3, "cannot call print"),
         ("s = 0\nfor i in range(4):\n    s += Bee[i]\nB[0] = Cee", 5, "Bee is not defined"),
     ],

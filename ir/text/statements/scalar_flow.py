@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
+from loopwright.ir.text.statements.local_arrays import find_array_maker
+
 #: For each level from the function's body inward: the identity of a suite, and the statement in it.
 _Place = tuple[tuple[int, ast.stmt | None], ...]
 
@@ -82,7 +84,7 @@ def find_scalars(
     is_declaration: Callable[[ast.expr], bool],
     is_constant: Callable[[str], bool],
 ) -> ScalarFlow:
-    """`given` says which of the names at the start are numbers. What `is_declaration` accepts is none, and is scoped.
+    """`given` says which of the names at the start are numbers. What `is_declaration` accepts is none.
 
     As in TVMScript, a loop without `break` only hides a name that is in scope, unless that name is assigned again.
     A name that `is_constant` around the function is only hidden too, if some read of it may see no assignment.
@@ -215,9 +217,10 @@ class _Tracer:
                 assert node.value is not None
                 self._read(node.value, node.target if isinstance(node, ast.AugAssign) else None)
                 is_declared = self._is_declaration(node.value)
+                is_scoped = is_declared and not find_array_maker(node.value)  # NumPy's arrays have Python's scopes.
                 for target in _targets(node):
                     if isinstance(target, ast.Name):
-                        self._define(target, "declared" if is_declared else "assigned", is_declared)
+                        self._define(target, "declared" if is_declared else "assigned", is_scoped)
                     else:
                         self._read(target)
             case ast.If():

@@ -83,5 +83,5 @@ def _check_number(scalar: Scalar) -> None:
     if scalar.is_declared:
         raise ParseError(
             f"{scalar.name} names a buffer, an axis or an expression, and cannot be assigned again or swapped; "
-            "use another name for a number, and assign each element of a buffer in a loop"
+            "use another name for a number, and make a buffer once, then assign each element of it in a loop"
         )
