@@ -28,6 +28,7 @@ PEERS = {
     "rsqrt": lambda x, out: np.reciprocal(np.sqrt(x), out=out),
     "exp10": lambda x, out: np.power(10, x, out=out),
     "erf": None,
+    "erfc": None,
 }
 
 

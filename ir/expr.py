@@ -39,6 +39,7 @@ MATH_FUNCTIONS = {
     **dict.fromkeys(("exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sqrt", "rsqrt"), 1),
     **dict.fromkeys(("tanh", "sigmoid", "erf", "sin", "cos", "tan", "floor", "ceil", "trunc", "round"), 1),
     **dict.fromkeys(("asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "expm1", "cbrt"), 1),
+    "erfc": 1,
     **dict.fromkeys(("pow", "fmod", "atan2", "hypot", "copysign", "nextafter", "ldexp"), 2),
 }
 #: Functions of an integer's bits: the ones, the leading zeros and the trailing zeros. All bits of 0 count as both.

@@ -139,6 +139,7 @@ FUNCTIONS: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
     "isinf": (("x",), functools.partial(_compare_with_infinity, "==")),
     "isfinite": (("x",), functools.partial(_compare_with_infinity, "<")),
     "logaddexp": (("a", "b"), _log_add_exp),
+    "fma": (("x", "y", "z"), lambda x, y, z: binary("+", binary("*", x, y), z)),
     "q_multiply_shift": (("x", "y", "q", "s"), q_multiply_shift),
     "q_multiply_shift_per_axis": (
         ("x", "y", "ls", "rs", "q", "is_lshift_required", "is_rshift_required"),

@@ -58,6 +58,11 @@ def erfc_root_weight(x):
     return x * mp.erfc(x) ** 1.25 / mp.erf(x)
 
 
+def scaled_erfc(q):
+    x = 4 * (1 + q) / (1 - q)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+
+
 def problems():
     """By name: what the polynomial P stands for, the function, the weight and the interval."""
     return {
@@ -88,6 +93,10 @@ def problems():
         "ATAN": (
             "atan(x) = x + x^3 P(x^2), for |x| <= 1",
             (of_root(lambda x: (mp.atan(x) - x) / x**3), of_root(lambda x: x**3 / mp.atan(x)), 0, 1),
+        ),
+        "ERFC": (
+            "erfc(x) = exp(-x^2) (1 + P(q)) / (1 + 2 x), with q = (x - 4) / (x + 4), for 0 <= x <= 28",
+            (lambda q: scaled_erfc(q) - 1, lambda q: 2 / scaled_erfc(q), -1, 0.75),
         ),
     }
 

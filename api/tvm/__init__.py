@@ -8,7 +8,7 @@ import sys
 from loopwright.ir.builders import te
 from loopwright.ir.stmt import IRModule
 from loopwright.tvm import ir, runtime, script, target, testing, tir
-from loopwright.tvm.equality import structural_equal
+from loopwright.tvm.equality import structural_equal, structural_hash
 from loopwright.tvm.runtime import cpu, cuda, device
 from loopwright.tvm.tir import build
 
@@ -25,5 +25,5 @@ sys.modules.update({f"{__name__}.{path}": module for path, module in _PATHS.item
 
 __all__ = [
     "IRModule", "build", "compile", "cpu", "cuda", "device", "ir", "nd", "runtime", "s_tir", "script",
-    "structural_equal", "target", "te", "testing", "tir", "tirx",
+    "structural_equal", "structural_hash", "target", "te", "testing", "tir", "tirx",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ import attrs
 
 from loopwright.backends.kernel import Kernel
 from loopwright.ir.analysis.declared_regions import block_reads, block_writes
+from loopwright.ir.builders.tensors import Tensor
 from loopwright.ir.builders.values import Value
 from loopwright.ir.errors import ArgumentError, brief
 from loopwright.ir.expr import Buffer, Expr, NormalForm, Var
@@ -24,6 +25,7 @@ from loopwright.trace.display import show_code
 from loopwright.trace.trace import Trace
 from loopwright.trace.values import PLAIN_DATA, MismatchError
 from loopwright.tvm.arithmetic import OPERATORS, as_number, to_int
+from loopwright.tvm.operation import operation_of
 from loopwright.tvm.runtime import find_function, time_evaluator
 
 _SYMBOL = "global_symbol"
@@ -120,6 +122,7 @@ _ALIASES: dict[type, dict[str, Any]] = {
     Expr: {**_COMMON, **OPERATORS, "script": _script},
     NormalForm: {"__int__": to_int},
     Value: {"__int__": to_int},
+    Tensor: {"op": property(operation_of)},
     Var: {"name_hint": _alias("name")},
     Buffer: _COMMON,
     Stmt: {**_COMMON, "script": _script},

@@ -29,6 +29,8 @@ _DEFINING_FIELDS = frozenset({"params", "var", "allocations"})
 #: Attributes that hold a name, or that are true of every function here. Constants are compared by position.
 _IGNORED = frozenset({"global_symbol", "s_tir", "tir.noalias", "tirx.noalias", CONSTANTS_KEY, LAYOUT_FREE_KEY})
 _COMPARABLE = (IRModule, PrimFunc, Stmt, Expr, Value, Buffer, BlockIter, Region, list, tuple, int, float, str)
+#: Variables and buffers hash by identity, so all hashes must use the same ones.
+_HASHED_STAND_INS: dict[object, Any] = {}
 
 
 class DifferenceError(LoopwrightError, ValueError):
@@ -58,6 +60,18 @@ def assert_structural_equal(lhs: object, rhs: object, map_free_vars: bool = Fals
         raise DifferenceError(f"the programs differ:\n  left:  {_describe(pair[0])}\n  right: {_describe(pair[1])}")
 
 
+def structural_hash(node: object, map_free_vars: bool = False) -> int:
+    """A number that is the same for all that `structural_equal` finds equal. Like `hash`, it holds in one process."""
+    _check_comparable(node)
+    return hash(tuple(fact.key for fact in _Reader(_HASHED_STAND_INS, map_free_vars).facts(node)))
+
+
+def _check_comparable(part: object) -> None:
+    if not isinstance(part, _COMPARABLE):
+        hint = "; pass sch.mod" if hasattr(part, "trace") else ""
+        raise ArgumentError(f"only programs and their parts can be compared, not {brief(part)}{hint}")
+
+
 def _describe(fact: _Fact) -> str:
     part = _first_line(fact.part) + (f" of {fact.part.dtype}" if isinstance(fact.part, Var | Buffer) else "")
     return part if fact.owner is None else f"{part}, as the {fact.field} of {_first_line(fact.owner)}"
@@ -79,10 +93,8 @@ def _first_line(part: object) -> str:
 
 
 def _find_difference(lhs: object, rhs: object, map_free_vars: bool) -> tuple[_Fact, _Fact] | None:
-    for side in (lhs, rhs):
-        if not isinstance(side, _COMPARABLE):
-            hint = "; pass sch.mod" if hasattr(side, "trace") else ""
-            raise ArgumentError(f"only programs and their parts can be compared, not {brief(side)}{hint}")
+    _check_comparable(lhs)
+    _check_comparable(rhs)
     stand_ins: dict[object, Any] = {}
     facts = (_Reader(stand_ins, map_free_vars).facts(side) for side in (lhs, rhs))
     return next(((a, b) for a, b in zip(*facts, strict=True) if a.key != b.key), None)

@@ -15,7 +15,7 @@ WHILE_TRIPS = 16
 _MATH_COSTS = {
     **dict.fromkeys(("floor", "ceil", "trunc", "round", "copysign"), 1),
     **dict.fromkeys((*BIT_COUNTS, "nextafter"), 6),
-    **dict.fromkeys(("asinh", "acosh", "atanh", "cbrt"), 2 * MATH_COST),
+    **dict.fromkeys(("asinh", "acosh", "atanh", "cbrt", "erfc"), 2 * MATH_COST),
     "sqrt": DIVISION_COST,
 }
 

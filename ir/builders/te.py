@@ -52,9 +52,41 @@ __all__ = [
     "sigmoid", "sin", "size_var", "sqrt", "subtract", "sum", "tan", "tanh", "trunc", "truncdiv", "truncmod", "var",
 ]  # fmt: skip
 __all__ += [
-    "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan",
-    "atan2", "atanh", "cbrt", "clz", "copysign", "cosh", "ctz", "expm1", "hypot", "isfinite", "isinf", "ldexp",
-    "logaddexp", "nearbyint", "nextafter", "popcount", "pow", "q_multiply_shift", "reinterpret", "sign", "signbit",
+    "acos",
+    "acosh",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cbrt",
+    "clz",
+    "copysign",
+    "cosh",
+    "ctz",
+    "erfc",
+    "expm1",
+    "fma",
+    "hypot",
+    "isfinite",
+    "isinf",
+    "ldexp",
+    "logaddexp",
+    "nearbyint",
+    "nextafter",
+    "popcount",
+    "pow",
+    "q_multiply_shift",
+    "reinterpret",
+    "sign",
+    "signbit",
     "sinh",
 ]  # fmt: skip
 
@@ -299,6 +331,7 @@ asinh, acosh, atanh, expm1, hypot, cbrt = map(_function, ("asinh", "acosh", "ata
 arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh = asin, acos, atan, atan2, asinh, acosh, atanh
 sign, signbit, copysign, nextafter, ldexp = map(_function, ("sign", "signbit", "copysign", "nextafter", "ldexp"))
 isinf, isfinite, logaddexp, nearbyint, pow = map(_function, ("isinf", "isfinite", "logaddexp", "nearbyint", "pow"))
+erfc, fma = map(_function, ("erfc", "fma"))
 popcount, clz, ctz, q_multiply_shift = map(_function, ("popcount", "clz", "ctz", "q_multiply_shift"))
 floordiv, floormod, truncdiv, truncmod = (functools.partial(combine, op) for op in ("//", "%", "truncdiv", "truncmod"))
 add, subtract, multiply = (functools.partial(combine, op) for op in "+-*")

@@ -90,13 +90,14 @@ class Tensor(_Part):
     def __ne__(self, other: object) -> Any:
         return self._compare("!=", other)
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        return hash(self.buffer)
 
     def _compare(self, op: str, other: object) -> Any:
         """Tensors are kept in lists, so to Python two are equal only if they are one."""
         if not isinstance(other, Tensor):
             return combine(op, self, other) if isinstance(other, Value | numbers.Number) else NotImplemented
-        truth = (self is other) == (op == "==")
+        truth = (self.buffer is other.buffer) == (op == "==")
         return truth if self.ndim or other.ndim else _ScalarComparison(combine(op, self, other), truth)
 
     def __bool__(self) -> bool:  # type: ignore[override]

@@ -83,6 +83,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ldexp": lambda x, n: n if n != n else _ldexp(x, int(min(max(n, -4096), 4096))),
     **{"floor": _whole(math.floor), "ceil": _whole(math.ceil), "trunc": _whole(math.trunc), "round": _whole(round)},
     "erf": math.erf,
+    "erfc": math.erfc,
     "pow": _total(math.pow, np.power),
     "exp10": functools.partial(_total(math.pow, np.power), 10.0),
     "rsqrt": lambda x: _divide(1.0, _sqrt(x)),

@@ -171,7 +171,6 @@ INTRINSICS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
     "max_value": (("dtype",), operators.highest),
     "infinity": (("dtype",), functools.partial(const, math.inf)),
     "ceildiv": (("lhs", "rhs"), _ceildiv),
-    "fma": (("x", "y", "z"), _on_operands(lambda x, y, z: binary("+", binary("*", x, y), z))),
     **dict.fromkeys(("likely", "ignore_loop_partition", "tvm_thread_invariant"), (("cond",), operand)),
     "BufferLoad": (("buffer", "indices"), _load),
     "meta_var": (("value",), lambda value: value),

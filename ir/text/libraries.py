@@ -88,7 +88,7 @@ _ANGLES: dict[str, _Function] = {
     "degrees": _on_floats((1, lambda value: binary("*", value, 180 / math.pi))),
 }
 _MATH: dict[str, _Function] = {
-    **{name: _on_floats(function) for name, function in _ours(*_IN_BOTH, "erf", "pow", "fmod").items()},
+    **{name: _on_floats(function) for name, function in _ours(*_IN_BOTH, "erf", "erfc", "pow", "fmod").items()},
     **{op: _to_integer(op) for op in ("floor", "ceil", "trunc")},
     **_ANGLES,
 }

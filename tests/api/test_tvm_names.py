@@ -68,6 +68,7 @@ def from_formulas(rows=4):
 def test_three_ways_to_write_a_program_are_equal():
     module = tvm.IRModule({"scale_sum": from_formulas().with_attr({"global_symbol": "scale_sum"})})
     tvm.ir.assert_structural_equal(Spelled, Short)
+    assert tvm.ir.structural_hash(Spelled) == tvm.ir.structural_hash(Short)
     tvm.ir.assert_structural_equal(Short, module)
     assert not lw.structural_equal(Short, tvm.IRModule.from_expr(from_formulas()))
 
@@ -254,6 +255,7 @@ def main(A: T.Buffer((8, 8), "int32"), B: T.Buffer((8, 8), "int32")):
 def test_programs_that_differ_are_told_apart(old, new):
     one, other = lw.parse(TEXT), lw.parse(TEXT.replace(old, new))
     assert lw.structural_equal(other, lw.parse(other.script())) and not lw.structural_equal(one, other)
+    assert tvm.ir.structural_hash(lw.parse(other.script())) == tvm.structural_hash(other) != tvm.structural_hash(one)
     with pytest.raises(ValueError, match="the programs differ"):
         lw.assert_structural_equal(other, one)
 
@@ -275,6 +277,7 @@ def test_a_scheduled_program_equals_its_text(rows):
     sch.decompose_reduction("S", inner)
     sch.fuse(inner, k)
     lw.assert_structural_equal(sch.mod, lw.parse(sch.mod.script()))
+    assert tvm.structural_hash(sch.mod) == tvm.structural_hash(lw.parse(sch.mod.script()))
 
 
 def test_free_variables_are_mapped_only_on_request():
@@ -300,3 +303,13 @@ def test_the_functions_of_tir_build_formulas():
     tvm.build(te.create_prim_func([X, Y]))(x, y)
     device.sync()
     assert y.asnumpy().tolist() == [1, 2, 3, 0]
+
+
+def test_a_tensor_knows_its_operation():
+    X, W, k = te.placeholder((4, 6), name="X"), te.placeholder((6,), name="W"), te.reduce_axis((1, 6), name="k")
+    Y = te.compute((4,), lambda i: te.sum(te.fma(X[i, k], W[k], X[i, 0]), axis=k), name="Y")
+    assert (Y.op.name, X.op.name, X.op.input_tensors) == ("Y", "X", []) and Y.op == Y.op != X.op
+    assert Y.op.input_tensors == [X, W] and set(Y.op.input_tensors) == {X, W}
+    assert [(axis.var.name, *axis.dom) for axis in (*Y.op.axis, *Y.op.reduce_axis)] == [("i", 0, 4), ("k", 1, 5)]
+    kernel = lw.build(te.create_prim_func([*Y.op.input_tensors, Y]))
+    assert kernel(np.full((4, 6), 2, "float32"), np.full(6, 3, "float32")).tolist() == [40] * 4

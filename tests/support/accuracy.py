@@ -1,17 +1,21 @@
 """Samples for the math functions, and their errors against higher precision."""
 
+import ctypes
 import math
 
 import numpy as np
 
 from loopwright.ir.expr import MATH_FUNCTIONS
 
+#: The C library's own erfc of a double errs by several ULP. This one's result is rounded to a double.
+_LONG_ERFC = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)(("erfcl", ctypes.CDLL(None)))
 WIDER = {"float16": np.float64, "float32": np.float64, "float64": np.longdouble}
 REFERENCES = {
     "exp10": lambda x: np.power(10, x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": lambda x: np.array([math.erf(value) for value in x.astype(float).tolist()]),  # The C library's: 1 ULP.
+    "erfc": lambda x: np.array([_LONG_ERFC(value) for value in x.astype(float).tolist()]),
     "round": np.rint,
     "pow": np.power,
     "nextafter": lambda x, y: np.where(x == y, y, np.nextafter(x, y)),  # For two float16 zeros, NumPy departs from C.
@@ -32,7 +36,7 @@ def samples(op, dtype, count=4096, seed=0):
     special = np.concatenate([special, -special])
     groups = [
         np.frombuffer(rng.bytes(count * info.bits // 8), dtype),
-        *(rng.uniform(-reach, reach, count) for reach in (1, 2, 7, 1.2 * info.maxexp, 2.2e6)),
+        *(rng.uniform(-reach, reach, count) for reach in (1, 2, 28 if op == "erfc" else 7, 1.2 * info.maxexp, 2.2e6)),
         1 + rng.normal(size=count) * 2.0 ** -rng.integers(1, info.nmant, count),
         (rng.integers(0, 2 ** rng.integers(1, 20, count)) * np.arccos(np.longdouble(0))),
     ]

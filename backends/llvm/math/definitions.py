@@ -28,6 +28,7 @@ _FORMULAS: dict[str, Callable[..., Lanes]] = {
     "tanh": elementary.tanh,
     "sigmoid": elementary.sigmoid,
     "erf": elementary.erf,
+    "erfc": elementary.erfc,
     "sin": elementary.sin,
     "cos": elementary.cos,
     "tan": elementary.tan,

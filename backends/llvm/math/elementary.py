@@ -145,6 +145,22 @@ def erf(x: Lanes) -> Lanes:
     return near.replace(size > 1, 1 - q.multiply_add(power, power)).intrinsic("copysign", x)
 
 
+def erfc(x: Lanes) -> Lanes:
+    """It is computed in float64, where the square of a float32 is exact."""
+    size = abs(x if x.dtype == "float64" else x.convert("fpext", "float64")).at_most(28)
+    # This is (x - 4) / (x + 4), in the form that errs least near 0, where the polynomial is steep.
+    excess = (size / (size + 4)).multiply_add(2, -1).horner(coefficients.ERFC[x.dtype])
+    if x.dtype == "float32":
+        tail = (exp(-(size * size)) * (excess + 1) / size.multiply_add(2, 1)).convert("fptrunc", "float32")
+        return tail.replace(x < 0, 2 - tail)
+    (square, square_low), (divisor, divisor_low) = exact_product(size, size), exact_sum(size * 2, size.like(1))
+    r, bits = _reduce_exponent(-square, math.e, 2 * FORMATS["float64"].bias)
+    r = r - (square_low + divisor_low / divisor)  # What both roundings lost is a factor near 1.
+    q = (r * r).multiply_add(r.polynomial(coefficients.EXP["float64"]), r)
+    tail = _scale((q.multiply_add(excess, q) + excess + 1) / divisor, bits)
+    return tail.replace(x < 0, 2 - tail)
+
+
 def reduce_logarithm(x: Lanes) -> tuple[Lanes, Lanes]:
     """f and n, such that a positive `x` is (1 + f) 2^n, with 1 + f between sqrt(1/2) and sqrt(2)."""
     form = FORMATS[x.dtype]
