@@ -50,20 +50,8 @@ def tune(
     from loopwright.tuning.tuner import Tuner
 
     check_budget(seconds, trials)
-    with Tuner(
-        func,
-        target=target,
-        space=space,
-        rules=rules,
-        strategy=strategy,
-        runner=runner,
-        database=database,
-        seed=seed,
-        sizes=sizes,
-        arguments=arguments,
-        timing=timing,
-        resume=resume,
-        label=label,
-        progress=progress,
-    ) as tuner:
+    task: dict[str, Any] = {"target": target, "sizes": sizes, "arguments": arguments, "timing": timing}
+    search: dict[str, Any] = {"space": space, "rules": rules, "strategy": strategy, "seed": seed}
+    records: dict[str, Any] = {"database": database, "resume": resume, "label": label}
+    with Tuner(func, runner=runner, progress=progress, **task, **search, **records) as tuner:
         return tuner.run(seconds=seconds, trials=trials)

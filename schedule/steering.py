@@ -49,6 +49,10 @@ class Site:
         """A categorical's most probable candidate: the first, if several are."""
         return self.candidates[self.probs.index(max(self.probs))] if self.probs else None
 
+    def draw_index(self, random: Random) -> int:
+        """The position of one of the categorical's candidates, by their probabilities."""
+        return random.weighted([round(prob / max(self.probs) * 2**40) for prob in self.probs])
+
     def nearest_index(self, value: int) -> int:
         """The position of the categorical's possible candidate that is nearest to `value`."""
         allowed = [index for index, prob in enumerate(self.probs) if prob > 0]
@@ -148,7 +152,7 @@ class Steering:
         decision = _as_argument(kind, site, self._policy(site))
         sch.random.state = self._random.bits()
         if decision is None and kind.name == CATEGORICAL:
-            decision = sch.random.weighted([round(prob / max(site.probs) * 2**40) for prob in site.probs])
+            decision = site.draw_index(sch.random)
         result = self._perform(sch, kind, {**arguments, "decision": decision}, number, True, name)
         if sch._steps[-1].adaptation is not None:
             sch._steps[-1] = attrs.evolve(sch._steps[-1], adaptation=None)

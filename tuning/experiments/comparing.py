@@ -35,6 +35,10 @@ from loopwright.tuning.task import Machine, Task, Workload, digest
 from loopwright.tuning.timing_settings import TimingSettings
 from loopwright.tuning.tuner import Tuner
 
+_DatabaseOption = str | os.PathLike[str] | Database | None
+#: A program's name, its machine's name, and its runs, which are made as they are asked for.
+_ProgramRuns = tuple[str, str, Iterator[SearchRun]]
+
 
 @attrs.frozen
 class _Plan:
@@ -104,23 +108,11 @@ def compare(
     runs, machines = [], {}
     with contextlib.ExitStack() as resources:
         if recorded:
-            if database is None:
-                raise ArgumentError("recorded spaces need the database that holds their times")
-            store = resources.enter_context(open_database(database, create=False))
-            spaces = {name: RecordedSpace(task.func, store, **plan.options(task)) for name, task in tasks.items()}
+            programs_runs = _replay_all(plan, tasks, database, resources)
         else:
-            measurer = settings.choose_runner(runner)
-            store = resources.enter_context(open_database(database, create=True))
-            if isinstance(measurer, RayRunner):  # One connection serves all runs, so none is charged for starting Ray.
-                resources.enter_context(connect(measurer.address))
-        for name, task in tasks.items():
-            if recorded:
-                machines[name], searches = spaces[name].machine, _replay(plan, name, spaces[name])
-            else:
-                with contextlib.closing(measurer):
-                    machine = measurer.open(task)
-                machines[name] = task.timing.qualify(machine.name)
-                searches = _measure(plan, name, task, machine, measurer, store)
+            programs_runs = _measure_all(plan, tasks, database, settings.choose_runner(runner), resources)
+        for name, machine, searches in programs_runs:
+            machines[name] = machine
             for run in searches:
                 runs.append(run)
                 if progress is not None:
@@ -128,6 +120,29 @@ def compare(
     labels = list(plan.strategies)
     runs.sort(key=lambda run: (list(tasks).index(run.program), labels.index(run.strategy), run.seed))
     return Comparison(tuple(runs), machines, seconds, trials)
+
+
+def _replay_all(
+    plan: _Plan, tasks: Mapping[str, Task], database: _DatabaseOption, resources: contextlib.ExitStack
+) -> Iterator[_ProgramRuns]:
+    if database is None:
+        raise ArgumentError("recorded spaces need the database that holds their times")
+    store = resources.enter_context(open_database(database, create=False))
+    spaces = {name: RecordedSpace(task.func, store, **plan.options(task)) for name, task in tasks.items()}
+    for name, space in spaces.items():
+        yield name, space.machine, _replay(plan, name, space)
+
+
+def _measure_all(
+    plan: _Plan, tasks: Mapping[str, Task], database: _DatabaseOption, runner: Runner, resources: contextlib.ExitStack
+) -> Iterator[_ProgramRuns]:
+    store = resources.enter_context(open_database(database, create=True))
+    if isinstance(runner, RayRunner):  # One connection serves all runs, so none is charged for starting Ray.
+        resources.enter_context(connect(runner.address))
+    for name, task in tasks.items():
+        with contextlib.closing(runner):
+            machine = runner.open(task)
+        yield name, task.timing.qualify(machine.name), _measure(plan, name, task, machine, runner, store)
 
 
 def _replay(plan: _Plan, name: str, space: RecordedSpace) -> Iterator[SearchRun]:

@@ -58,7 +58,7 @@ def _hashable(wish: Decision | list[int] | None) -> Decision | None:
 def _draw(site: Site, known: Iterable[Decision | None], random: Random) -> Decision | None:
     """A draw as the sampling instruction makes it. Only a run knows the valid compute locations, hence `known`."""
     if site.probs:
-        return site.candidates[random.weighted([round(prob / max(site.probs) * 2**40) for prob in site.probs])]
+        return site.candidates[site.draw_index(random)]
     if site.kind == "SamplePerfectTile" and site.extent:
         return tuple(draw_factors(random, site.extent, site.n, site.limit))
     return random.choice(list(known))

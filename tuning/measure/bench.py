@@ -38,8 +38,8 @@ _SLOW_RATIO = 2.0
 _HOPELESS_RATIO = 8.0
 _JITTER = 0.001
 #: Seconds of timing for every candidate, and then for one that is within `_CLOSE_RATIO` of the best.
-_GLANCE, _LOOK = 0.005, 0.012
-_CLOSE_RATIO = 1.05
+_GLANCE, _LOOK = 0.004, 0.01
+_CLOSE_RATIO = 1.03
 _LEADER_SECONDS = 0.025
 #: All others are compared with the first candidate, which meets threads that have only just started.
 _FIRST_LOOK = 0.08

@@ -38,7 +38,7 @@ class LocalRunner:
     def __init__(self, timeout: float | None = None) -> None:
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._builder_count = min(available_cores(), _MAX_BUILDERS)
-        self.batch_size = max(12, 2 * self._builder_count)
+        self._first_batch_size = self.batch_size = max(12, 2 * self._builder_count)
         self._nursery: Nursery | None = None
         self._builders: list[Worker] = []
         self._timer: Worker | None = None
@@ -51,7 +51,7 @@ class LocalRunner:
         self.close()
         check_data(task)
         machine = this_machine(task.target, task.timing.threads)
-        self._task, self._built, self._usual = task, {}, {}
+        self._task, self._built, self._usual, self.batch_size = task, {}, {}, self._first_batch_size
         self._start_timer()
         self._builders = [self._start_worker() for _ in range(self._builder_count)]
         return machine
@@ -73,6 +73,8 @@ class LocalRunner:
                     return
 
         self.build(texts(), cutoff)
+        # Cores idle at both ends of a batch, and the more a search knows, the less one batch's times change its course.
+        self.batch_size = min(max(len(self._built) // 4, self._first_batch_size), 2 * self._first_batch_size)
         for candidate in taken:
             if (measurement := self.time(candidate.text, deadline)) is not None:
                 yield candidate, measurement

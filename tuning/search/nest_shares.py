@@ -33,8 +33,8 @@ def measure_shares(features: Mapping[str, float], nests: Sequence[tuple[str, flo
 
 def combine_best(leader: Trial, trials: Sequence[Trial]) -> dict[str, Decision]:
     """The leader's decisions, but for each block those of the trial in which that block was fastest."""
-    blocks = _blocks(leader)
-    alike = [trial for trial in trials if trial.status == "ok" and _blocks(trial) == blocks]
+    blocks = priced_blocks(leader)
+    alike = [trial for trial in trials if trial.status == "ok" and priced_blocks(trial) == blocks]
     donors = {block: min([leader, *alike], key=lambda trial: _seconds(trial, block, leader)) for block in blocks}
     decisions: dict[str, Decision] = {}
     for trial in dict.fromkeys([leader, *donors.values()]):
@@ -43,7 +43,7 @@ def combine_best(leader: Trial, trials: Sequence[Trial]) -> dict[str, Decision]:
     return decisions
 
 
-def _blocks(trial: Trial) -> set[str]:
+def priced_blocks(trial: Trial) -> set[str]:
     return {name for name in trial.features if name.startswith(SHARE)}
 
 

@@ -17,7 +17,7 @@ from loopwright.schedule.errors import Refusal, is_refusal
 from loopwright.schedule.postprocess import carry_out_requests
 from loopwright.schedule.sampling.randomness import Random
 from loopwright.tuning.errors import TuningWarning
-from loopwright.tuning.search.decisions import Choice, Decision, Policy, Sampler, Space, following
+from loopwright.tuning.search.decisions import Choice, Decision, Policy, Sampler, Site, Space, following
 from loopwright.tuning.search.features import Features, program_features
 from loopwright.tuning.search.paths import Paths
 from loopwright.tuning.search.trials import Candidate, Trial
@@ -77,6 +77,8 @@ class Search:
             self._refusals.append(error.with_traceback(None))
             self._refusals_in_a_row += 1
         self._sites.update(choice.site.name for choice in choices)
+        if candidate is not None:
+            self._paths.add([(each.site, None, each.decision) for each in choices], candidate.fingerprint)
         return Attempt(tuple(choices), candidate)
 
     def find_new(self, policy: Policy) -> Candidate | None:
@@ -88,10 +90,16 @@ class Search:
         """`find_new(following(decisions))`, with no run of the space if an earlier one shows that nothing is new."""
         if self._paths.find(lambda site, _: decisions.get(site.name, site.likeliest)) in self._claimed:
             return None
-        if (candidate := self.attempt(following(decisions)).candidate) is None:
-            return None
-        self._paths.add([(each.site, None, each.decision) for each in candidate.choices], candidate.fingerprint)
-        return candidate if self.is_new(candidate) else None
+        return self.find_new(following(decisions))
+
+    def find_drawn(self) -> Candidate | None:
+        """`find_new(drawn)`, likewise with no run of the space if the draws repeat an earlier run."""
+        draws: dict[str, Decision | None] = {}
+
+        def draw(site: Site, _: object) -> Decision | None:
+            return draws.setdefault(site.name, site.candidates[site.draw_index(self.random)] if site.probs else None)
+
+        return None if self._paths.find(draw) in self._claimed else self.find_new(lambda site: draws.get(site.name))
 
     def is_new(self, candidate: Candidate) -> bool:
         return candidate.fingerprint not in self._claimed

@@ -13,11 +13,11 @@ from typing import Protocol
 from loopwright.schedule.sampling.randomness import Random
 from loopwright.tuning.search import gaussian_process
 from loopwright.tuning.search.cost_model import CostModel
-from loopwright.tuning.search.decisions import Decision, drawn, following, likeliest
+from loopwright.tuning.search.decisions import Decision, following, likeliest
 from loopwright.tuning.search.features import CYCLES, PRIOR, SHARE, Features, decision_features, size_features
 from loopwright.tuning.search.guidance import expected_slowdown, runners_up, stake
 from loopwright.tuning.search.mutation import Choices, cross, departures, identity, mutate, mutator, options
-from loopwright.tuning.search.nest_shares import combine_best
+from loopwright.tuning.search.nest_shares import combine_best, priced_blocks
 from loopwright.tuning.search.state import Search
 from loopwright.tuning.search.trials import Candidate, Trial, fastest_first, scores_of
 
@@ -71,7 +71,7 @@ class RandomSearch:
 
     def propose(self, search: Search) -> Iterator[Candidate]:
         while self._misses < _PATIENCE and not search.is_over:
-            candidate = search.find_new(drawn)
+            candidate = search.find_drawn()
             self._misses = 0 if candidate else self._misses + 1
             if candidate:
                 yield candidate
@@ -110,7 +110,7 @@ class Evolutionary:
         guided = self._guided(search, trials, parents, children) if is_warm and parents else iter(())
         draws = self._draws.propose(search)
         yield from self._openings(search, is_warm)
-        if parents and parents[0].predicted_cycles and not search.is_over:
+        if parents and len(priced_blocks(parents[0])) > 1 and not search.is_over:
             yield from filter(None, [search.find_following(combine_best(parents[0], trials))])
         is_early = self._BAYESIAN_WARM_UP <= len(trials) <= gaussian_process.MAX_TRIALS
         if self._starts_bayesian and is_early and parents and not parents[0].predicted_cycles:
