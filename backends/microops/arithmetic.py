@@ -50,7 +50,11 @@ def apply_binary(graph: Graph, op: str, a: Node, b: Node) -> Node:
         result = _binary(graph, op, cast(graph, a, wide), cast(graph, b, wide))
         return result if result.dtype == "bool" else graph.convert(result, a.dtype)
     result = _binary(graph, op, a, b)
-    return _bounded(result, bound_binary(op, _bounds(a), _bounds(b))) if result.dtype in _BOUNDED else result
+    if result.dtype not in _BOUNDED:
+        return result
+    low, high = _bounds(_bounded(result, bound_binary(op, _bounds(a), _bounds(b))))
+    # LLVM would fold it too, but not where it reaches a parallel loop's body as an argument.
+    return graph.like(low, result) if a.op is b.op is Op.CONSTANT and low == high else result
 
 
 def multiply_add(graph: Graph, a: Node, b: Node, c: Node, negates_product: bool, negates_c: bool = False) -> Node:

@@ -184,7 +184,8 @@ class ExpressionBuilder:
             return None
         value, (least, most) = self.indices.evaluate(to_index(source)), integer_limits(expr.dtype)
         low, high = value.bounds()
-        if not value.offsets or low < least or high > most or expr.b.value > HIGHEST:
+        is_fixed = expr.op == "%" and all(scale % expr.b.value == 0 for scale in value.terms.values())
+        if not (value.offsets or is_fixed) or low < least or high > most or expr.b.value > HIGHEST:
             return None
         digits = self.indices.divide(value, Linear({}, expr.b.value))
         return self.indices.materialize(digits[expr.op == "%"], expr.dtype)
