@@ -86,9 +86,9 @@ def number_of(stage: PlainBlock, axis: Axis | None) -> int:
     return -1 if axis is None else stage.axes.index(axis)
 
 
-def coalesce(stage: PlainBlock) -> PlainBlock:
-    """The block with short axes fused to the ones that follow them in the memory of every operand."""
-    while pair := next(_contiguous_pairs(stage), None):
+def coalesce(stage: PlainBlock, allows: Callable[[Axis], bool] = lambda inner: True) -> PlainBlock:
+    """The block with short axes fused to the ones that follow them in the memory of every operand, if it `allows`."""
+    while pair := next((pair for pair in _contiguous_pairs(stage) if allows(pair[1])), None):
         outer, inner = pair
         fused = attrs.evolve(
             inner, extent=outer.extent * inner.extent, is_symbolic=outer.is_symbolic, loops=outer.loops + inner.loops

@@ -29,6 +29,8 @@ _RELOAD_CYCLES = 30
 _MASKED_STORE_CYCLES = 10
 #: Getting back the lines that another core has prefetched past the end of its piece of a row.
 _OVERSHOOT_CYCLES = 100
+#: The wait for a term whose line has to come from the second cache.
+_FAR_TERM_CYCLES = 1.5
 #: Copying one term of a tile's rows.
 _GATHERING_CYCLES = 2
 #: How many times smaller a symbolic size may be, with all threads still at work.
@@ -69,6 +71,8 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
     is_large = any(stage.touched[each.buffer] > budget or _is_aliased(tile, each) for each in tile.gatherable)
     for packing, is_gathered in itertools.product(_packings(tile, context), (False, True)[: 1 + is_large]):
         blocks = {1} if first.is_symbolic else {1, *(ceildiv(panel, budget // share) for share in (1, 4, 16))}
+        if not first.is_symbolic and any(_has_far_terms(tile, context, each) for each in stage.inputs):
+            blocks.add(ceildiv(_crossed_bytes(tile, context, points(stage.reduce)), context.target.l1_bytes // 2))
         depths = {0 if count == 1 else ceildiv(first.extent, min(count, first.extent)) for count in blocks}
         if packing is Packing.NONE and len(stage.reduce) == 1 and first.extent > 2 * _STREAMS:
             depths |= {_STREAMS // 2, _STREAMS}
@@ -201,12 +205,25 @@ def _speedup(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
     return max(context.speedup(tasks, fullness) * evenness, 1)
 
 
+def _has_far_terms(tile: RegisterTile, context: Context, operand: Operand) -> bool:
+    """Whether the rows of a tile read each of the operand's terms from a line of its own."""
+    steps = [operand.stride(axis) * operand.element_bytes for axis in tile.stage.reduce if axis.extent > 1]
+    return not operand.uses(tile.along) and min(filter(None, steps), default=0) >= context.target.cache_line_bytes
+
+
+def _crossed_bytes(tile: RegisterTile, context: Context, terms: float) -> int:
+    """The lines that one tile reads, of its panels and of such an operand."""
+    return int(terms * (context.target.cache_line_bytes + _term_bytes(tile)))
+
+
 def _far_terms_cycles(tile: RegisterTile, context: Context, operand: Operand, terms: float) -> float:
-    """A tile's wait for an operand from beyond the second cache that has each term in a line of its own."""
+    """A tile's wait for an operand that has each term in a line of its own. Nothing prefetches those lines."""
     target, size, whole = context.target, operand.element_bytes, tile.stage.bytes_of(operand)
     line = target.cache_line_bytes
-    if whole < target.l2_bytes * 0.75 or any(0 < operand.stride(axis) * size < line for axis in tile.stage.reduce):
+    if not _has_far_terms(tile, context, operand):
         return 0.0
+    if whole < target.l2_bytes * 0.75:
+        return terms * _FAR_TERM_CYCLES * (_crossed_bytes(tile, context, terms) > target.l1_bytes * 0.75)
     # The next tiles use the rest of each line, if it is still there.
     used = tile.rows * operand.stride(tile.across) * size / line if tile.across else 1
     lost = terms * (2 * line + _term_bytes(tile)) / target.l2_bytes

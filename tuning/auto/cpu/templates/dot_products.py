@@ -45,7 +45,7 @@ class DotProducts(Plan):
     def apply(self, sch: Schedule, stage: PlainBlock, context: Context) -> Sequence[BlockRV]:
         along, across, (term,) = stage.axes[self.along], stage.axes[self.across], stage.reduce
         tile = RegisterTile(stage, along, across, self.rows, self.vectors, lanes_of(stage, context))
-        (left, right), depth = stage.inputs, _depth(stage, context)
+        (left, right), depth = stage.inputs, dot_depth(stage, context)
         left_copy, right_copy, write_back = _copy_with_padding(sch, stage, {along: tile.width, term: depth})
         _lay_out_panels(sch, right_copy, right, tile, term, depth)
         if left.stride(term) != 1:
@@ -83,7 +83,7 @@ def offer_dot_products(stage: PlainBlock, context: Context) -> Iterator[Offer]:
     product = attrs.evolve(stage, arithmetic={frozenset(stage.axes): 1})
     for tile in rank_tiles(product, along, context, spare=1)[:_TILES]:
         if tile.across is not None and not right.uses(tile.across):
-            compute = tile.cycles(True) / _depth(stage, context) + stage.touched[left.buffer] / lanes
+            compute = tile.cycles(True) / dot_depth(stage, context) + stage.touched[left.buffer] / lanes
             if right.buffer not in context.constants:
                 compute += tile.packing_cycles(right, stage.touched[right.buffer]) * 2
             cost = Cost(compute, context.pass_cycles(stage) * 2)
@@ -93,7 +93,7 @@ def offer_dot_products(stage: PlainBlock, context: Context) -> Iterator[Offer]:
                 yield Offer(DotProducts(*numbers, threaded), shared)
 
 
-def _depth(stage: PlainBlock, context: Context) -> int:
+def dot_depth(stage: PlainBlock, context: Context) -> int:
     """The terms that one lane multiplies at once."""
     is_bytes = tuple(operand.buffer.dtype for operand in stage.inputs) == ("uint8", "int8")
     return 4 if is_bytes and context.target.features & _BYTE_DOT_FEATURES else 2

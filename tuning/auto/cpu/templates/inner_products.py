@@ -9,6 +9,7 @@ import attrs
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import ceildiv
+from loopwright.tuning.auto.cpu.contraction.packing import copy_operand
 from loopwright.tuning.auto.cpu.plans import (
     Offer,
     Plan,
@@ -31,8 +32,8 @@ from loopwright.tuning.auto.cpu.pricing import (
     step_cycles,
     vector_count,
 )
-from loopwright.tuning.auto.cpu.templates.dot_products import is_narrow_product
-from loopwright.tuning.auto.operands import Axis, points
+from loopwright.tuning.auto.cpu.templates.dot_products import dot_depth, is_narrow_product
+from loopwright.tuning.auto.operands import Axis, Operand, points
 from loopwright.tuning.auto.plain_block import PlainBlock, plain_loops
 
 #: Adding up the lanes of one vector, among others that are added at the same time, and alone.
@@ -41,13 +42,16 @@ _SUM_CYCLES, _LONE_SUM_CYCLES = 4, 10
 _PARTIAL_VECTORS = 4
 #: How much slower memory is when a core reads only one stream of it.
 _ONE_STREAM = 1.2
+#: What is left of a lone sum's arithmetic when one factor is int16 already, and the uses that pay for that copy.
+_WIDENED, _LEAST_USES = 0.6, 32
 
 
 @attrs.frozen
 class InnerProducts(Plan):
     """`rows` along `across` by `columns` along `beside` are summed together, so that they share their loads.
 
-    The tiles along `beside` follow each other, so the operand that moves along `across` is read only once.
+    The tiles along `beside` follow each other, so the operand that moves along `across` is read only once. If
+    `widened`, the bytes that every sum reads are first copied to int16.
     """
 
     number = 2
@@ -58,6 +62,7 @@ class InnerProducts(Plan):
     rows: int
     columns: int
     threaded: int
+    widened: int = 0
 
     @property
     def structure(self) -> Hashable:
@@ -65,6 +70,9 @@ class InnerProducts(Plan):
 
     def apply(self, sch: Schedule, stage: PlainBlock, context: Context) -> Sequence[BlockRV]:
         stage = coalesce(stage)
+        copies = [copy_operand(sch, stage, each) for each in _shared_bytes(stage, context) if self.widened]
+        for copy in copies:
+            sch.unsafe_set_dtype(copy, 0, "int16")  # It holds every byte, so this changes no result.
         along, loops = stage.axes[self.along], plain_loops(sch, stage)
         tiled = [(axis_at(stage, self.across), self.rows), (axis_at(stage, self.beside), self.columns)]
         outer = [loops[axis] for axis in stage.spatial if axis not in dict(tiled)]
@@ -82,7 +90,19 @@ class InnerProducts(Plan):
         sch.vectorize(loops[along])
         if self.threaded:
             share_among_threads(sch, outer, context.threads, stage.values)
-        return ()
+        return copies
+
+
+def _shared_bytes(stage: PlainBlock, context: Context) -> list[Operand]:
+    """The vector of a product of bytes, where the CPU multiplies only int16 and would widen it again for each sum."""
+    if context.runs > 1 or not is_narrow_product(stage) or dot_depth(stage, context) > 2:
+        return []
+    return [
+        each
+        for each in stage.inputs
+        if each.element_bytes == 1 and not each.curved
+        if _LEAST_USES * points(each.strides) <= points(stage.axes) and 4 * each.bytes <= context.target.l1_bytes
+    ]
 
 
 def _short_terms(stage: PlainBlock, along: Axis) -> list[Axis]:
@@ -105,6 +125,9 @@ def offer_inner_products(stage: PlainBlock, context: Context) -> Iterator[Offer]
             numbers = number_of(stage, along), number_of(stage, across), number_of(stage, beside)
             for threaded, shared in with_and_without_threads(cost, context.speedup(tasks)):
                 yield Offer(InnerProducts(*numbers, rows, columns, threaded), shared)
+                if rows * columns == 1 and _shared_bytes(stage, context):
+                    lighter = attrs.evolve(shared, compute=shared.compute * _WIDENED)
+                    yield Offer(InnerProducts(*numbers, rows, columns, threaded, widened=1), lighter)
 
 
 def _tiles(stage: PlainBlock, along: Axis, context: Context) -> Iterator[tuple[Axis | None, Axis | None, int, int]]:

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import attrs
 
+from loopwright.ir.analysis.declared_regions import touched_buffers
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import ceildiv
@@ -18,6 +19,7 @@ from loopwright.tuning.auto.cpu.plans import (
     Offer,
     Plan,
     axis_at,
+    coalesce,
     number_of,
     reorder,
     share_among_threads,
@@ -31,14 +33,22 @@ from loopwright.tuning.auto.plain_block import PlainBlock, extent_of, plain_loop
 _TILES = 3
 #: The terms that may be unrolled in one tile.
 _UNROLLED_TERMS = 9
+#: A loop of more terms than this is not unrolled. It may prefetch its panel instead, this many terms ahead.
+_LONG_LOOP, _PREFETCH_DISTANCE = 128, 16
+#: Rows of fewer results than this end in a ragged tile so often that it may pay to fuse them.
+_SHORT_ROW = 32
 
 
 @attrs.frozen
 class OuterProducts(Plan):
-    """A `RegisterTile` under a `Blocking`. A `group` of 0 is all panels, however many a call has."""
+    """A `RegisterTile` under a `Blocking`. A `group` of 0 is all panels, however many a call has.
+
+    If `fused`, the axes are numbered as in `_with_fused_rows`. The packed panels are read `prefetch` terms ahead.
+    """
 
     number = 1
 
+    fused: int
     along: int
     across: int
     vectors: int
@@ -49,6 +59,11 @@ class OuterProducts(Plan):
     chunks: int
     threaded: int
     gathered: int
+    prefetch: int = 0
+
+    @property
+    def structure(self) -> Hashable:
+        return self.number, self.along, self.fused
 
     @property
     def strategy(self) -> Hashable:
@@ -58,6 +73,7 @@ class OuterProducts(Plan):
         epilogue = find_epilogue(sch, stage, context)
         finisher = epilogue.handle if epilogue else None
         pads: list[BlockRV] = []
+        stage = _with_fused_rows(stage) if self.fused else stage
         if self.packing and stage.axes[self.along].is_symbolic:
             stage, finisher, pads = pad_to_panels(sch, self._tile(stage, context), finisher, context)
         tile, loops = self._tile(stage, context), plain_loops(sch, stage)
@@ -76,13 +92,16 @@ class OuterProducts(Plan):
         for operand in tile.packable if self.packing else ():
             is_whole = self.packing == Packing.WHOLE or operand.buffer in context.constants
             copies.append(pack_panels(sch, tile, operand, None if is_whole else [*outer, *blocks][-1]))
+        if self.prefetch:
+            _prefetch(sch, tile, terms, copies, self.prefetch)
         for operand in tile.gatherable if self.gathered else ():
             is_whole = operand.buffer in context.constants
             copies.append(pack_panels(sch, tile, operand, None if is_whole else [*outer, *blocks][-1]))
         for pad in pads:
             if not sch.attempt(partial(sch.compute_inline, pad)):
                 copies.append(pad)
-        copies += write_back(sch, tile, finisher, outer[-1] if self.depth else panels)
+        # A tile of fused rows is no rectangle of the results, but a group of panels is.
+        copies += write_back(sch, tile, finisher, outer[-1] if self.depth or self.fused else panels)
         for loop in unrolled:
             sch.unroll(loop)
         _unroll_terms(sch, tile, terms)
@@ -122,7 +141,7 @@ def _unroll_terms(sch: Schedule, tile: RegisterTile, terms: list[LoopRV]) -> Non
             return
         if axis.is_symbolic or count * extent > _UNROLLED_TERMS:
             factor = next(n for n in (4, 2, 1) if extent % n == 0)
-            if count == 1 and factor > 1 and not axis.is_symbolic and extent <= 128:
+            if count == 1 and factor > 1 and not axis.is_symbolic and extent <= _LONG_LOOP:
                 sch.unroll(sch.split(loop, [None, factor])[1])
             return
         if extent > 1:
@@ -130,20 +149,49 @@ def _unroll_terms(sch: Schedule, tile: RegisterTile, terms: list[LoopRV]) -> Non
         count *= extent
 
 
+def _prefetch(sch: Schedule, tile: RegisterTile, terms: list[LoopRV], copies: list[BlockRV], distance: int) -> None:
+    loop = next(loop for axis, loop in zip(tile.terms, terms, strict=True) if axis.extent > 1)
+    sch.annotate(loop, "prefetch", {touched_buffers(sch.get(copy))[1][0].name: distance for copy in copies})
+
+
+def _with_fused_rows(stage: PlainBlock) -> PlainBlock:
+    """The block with short spatial axes fused where memory allows, as the pixels of a 1x1 convolution are."""
+    return coalesce(stage, lambda axis: not (axis.is_reduce or axis.is_symbolic) and axis.extent < _SHORT_ROW)
+
+
 def offer_outer_products(stage: PlainBlock, context: Context) -> Iterator[Offer]:
     if not stage.reduce or not stage.is_regular or not points(stage.axes):
         return
-    rankings = [rank_tiles(stage, axis, context)[:_TILES] for axis in reversed(stage.spatial) if axis.extent > 1]
-    tiles = [tile for ranking in rankings for tile in ranking]
+    tiles = _best_tiles(stage, stage.spatial, context)
+    fused = _with_fused_rows(stage) if stage.is_contraction else stage
+    if fused is not stage and not any(axis.is_symbolic for axis in stage.axes):
+        # No panel is packed along a fused axis. A panel's results wait in the second cache until all its rows are done.
+        longer = _best_tiles(fused, [axis for axis in fused.spatial if len(axis.loops) == 1], context)
+        room = context.target.l2_bytes // 8 // stage.outputs[0].element_bytes
+        tiles += [x for x in longer if x.across and len(x.across.loops) > 1 and x.row_tiles * x.rows * x.width <= room]
     least = min((tile.cycles(True) for tile in tiles), default=0) + context.pass_cycles(stage)
     for tile in (tile for tile in tiles if tile.cycles(True) <= 2.5 * least):
-        numbers = number_of(stage, tile.along), number_of(stage, tile.across), tile.vectors, tile.rows
-        cycles = cache(tile.cycles)
-        for each in propose_blockings(tile, context):
-            blocks = ceildiv(stage.reduce[0].extent, each.depth or stage.reduce[0].extent)
-            cost, speedup = blocked_cost(tile, each, context, cycles(each.packing != Packing.NONE, blocks))
-            group = 0 if tile.along.is_symbolic and each.group >= tile.panels and each.chunks > 1 else each.group
-            for threaded, shared in with_and_without_threads(cost, speedup):
-                if threaded or each.chunks == 1:
-                    blocking = int(each.packing), each.depth, group, each.chunks
-                    yield Offer(OuterProducts(*numbers, *blocking, threaded, int(each.is_gathered)), shared)
+        yield from _offer_blockings(tile, context, tile.stage is not stage)
+
+
+def _best_tiles(stage: PlainBlock, axes: list[Axis], context: Context) -> list[RegisterTile]:
+    return [tile for axis in reversed(axes) if axis.extent > 1 for tile in rank_tiles(stage, axis, context)[:_TILES]]
+
+
+def _offer_blockings(tile: RegisterTile, context: Context, is_fused: bool) -> Iterator[Offer]:
+    stage, cycles = tile.stage, cache(tile.cycles)
+    numbers = int(is_fused), number_of(stage, tile.along), number_of(stage, tile.across), tile.vectors, tile.rows
+    extents = [axis.extent for axis in stage.reduce if axis.extent > 1]
+    is_streamed = len(extents) == 1 and extents[0] > _LONG_LOOP and stage.footprint > context.target.l2_bytes
+    for each in propose_blockings(tile, context):
+        if is_fused and each.chunks > 1:
+            continue
+        blocks = ceildiv(stage.reduce[0].extent, each.depth or stage.reduce[0].extent)
+        cost, speedup = blocked_cost(tile, each, context, cycles(each.packing != Packing.NONE, blocks))
+        group = 0 if tile.along.is_symbolic and each.group >= tile.panels and each.chunks > 1 else each.group
+        for threaded, shared in with_and_without_threads(cost, speedup):
+            if threaded or each.chunks == 1:
+                fields = *numbers, int(each.packing), each.depth, group, each.chunks, threaded, int(each.is_gathered)
+                yield Offer(OuterProducts(*fields), shared)
+                if is_streamed and each.packing != Packing.NONE and not each.depth:  # Only a timing can tell.
+                    yield Offer(OuterProducts(*fields, _PREFETCH_DISTANCE), shared)
