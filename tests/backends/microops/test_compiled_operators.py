@@ -90,6 +90,24 @@ def test_half_bytes_are_unpacked_by_constant_shifts():
     assert_matches_interpreter(func, np.arange(128, dtype="uint8") * 2 + 1, np.zeros(256, "int32"))
 
 
+def test_an_unrolled_pair_of_half_bytes_needs_no_shift_count_at_run_time():
+    func = program(
+        'W: T.Buffer((64, 8), "uint8"), Y: T.Buffer((128, 8), "int32")',
+        """
+        for i in range(64):
+            for half in T.unroll(2):
+                for j in T.vectorized(8):
+                    with T.sblock("Y"):
+                        k = T.axis.spatial(128, i * 2 + half)
+                        v = T.axis.spatial(8, j)
+                        Y[k, v] = T.Cast("int32", W[k // 2, v]) >> k % 2 * 4 & 15
+        """,
+    )
+    counts = [node.operands[1] for _, node in listed(func) if node.op is Op.SHIFT_RIGHT]
+    assert counts and all(count.op is Op.CONSTANT for count in counts)
+    assert_matches_interpreter(func, np.arange(512).astype("uint8").reshape(64, 8), np.zeros((128, 8), "int32"))
+
+
 def test_min_and_max_order_the_zeros():
     func = program(
         "A: T.Buffer((2,)), B: T.Buffer((2,)), C: T.Buffer((2, 2))",
