@@ -102,7 +102,7 @@ CASES = {
     "nested": (lw.ops.matmul(32, 96, 256, "float64"), nested_tiles),
     "depthwise": (lw.ops.depthwise(1, 26, 26, 64, padding=0), depthwise_tiles),
     "transpose": (lw.ops.transpose_add(256, 256), transpose_tiles),
-    "default": (lw.ops.dense_relu(50, 200, 90), None),
+    "default": (lw.ops.dense_relu(200, 520, 120), None),
 }
 
 
