@@ -3,7 +3,7 @@
 python benchmarks/gpu.py --corpus ../shared/corpus
 python benchmarks/gpu.py --only softmax --tune 60
 
-Both sides run on the same device arrays, without TF32, and are timed with events around a batch of launches.
+Both sides run on the same device arrays, without TF32, and are timed with events around a CUDA graph of many calls.
 With `--target cuda-sim`, it only checks results, against PyTorch on the CPU, and gives no times.
 """
 
@@ -61,11 +61,13 @@ UNFAIR = {"matmul_int8"}
 
 def time_peer(call, calls: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(calls):
+            call()
     samples = []
     for _ in range(10):
         start.record()
-        for _ in range(calls):
-            call()
+        graph.replay()
         end.record()
         end.synchronize()
         samples.append(start.elapsed_time(end) / 1000 / calls)
@@ -84,7 +86,7 @@ def run_program(name: str, target: str, tune_seconds: float) -> bool:
     is_right = error <= (1e-4 if tensors[-1].is_floating_point() else 0)  # The two sides sum in different orders.
     line = f"{name:<14}{'right' if is_right else 'WRONG':<6} error {error:.0e}"
     if is_right and target == "cuda":
-        rounds = [(t := kernel.benchmark(*tensors), time_peer(peer, t.calls)) for _ in range(ROUNDS)]
+        rounds = [(t := kernel.benchmark(*tensors, seconds=0.03), time_peer(peer, t.calls)) for _ in range(ROUNDS)]
         line += f"{statistics.median(ours.best for ours, _ in rounds) * 1e6:10.1f} us"
         if name not in UNFAIR:
             ratio = statistics.median(theirs / ours.best for ours, theirs in rounds)

@@ -1,6 +1,6 @@
 """Running launches on a GPU, through the driver API of cuda-bindings.
 
-All work goes to the legacy default stream of a device's primary context, which PyTorch and CuPy use too. A call
+A call goes to the legacy default stream of a device's primary context, which PyTorch and CuPy use too. It
 returns when its launches have finished.
 """
 
@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import importlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -29,20 +30,25 @@ from loopwright.backends.runtime.signature import Array
 from loopwright.backends.targets.gpu import VECTOR_BYTES
 from loopwright.ir.errors import KernelError
 
-_STREAM = 0
+_STREAM, _NON_BLOCKING = 0, 1
 _SAMPLE_SECONDS, _LEAST_SAMPLES, _MOST_CALLS = 0.002, 3, 256
 _WITHOUT_GPU = 'kernel.source("ptx") needs no GPU, and target="cuda-sim" runs the same launches on this CPU'
+_MISMATCH = "It needs an NVIDIA driver for its own version of CUDA, or a later one"
+_FORKED = 'CUDA cannot be used in a process that was forked after its parent used it; start the process with "spawn"'
 
 
 class Driver:
     """Calls a function of the driver by name. Gives its result, if it has one, and raises its error."""
 
     def __init__(self, api: Any) -> None:
-        self._api = api
+        self._api, self._process = api, os.getpid()
         self._contexts: dict[int, Any] = {}
 
     def __call__(self, function: str, *arguments: Any) -> Any:
-        status, *results = getattr(self._api, function)(*arguments)
+        try:
+            status, *results = getattr(self._api, function)(*arguments)
+        except RuntimeError as error:  # The bindings find no driver, or one that is older than they are.
+            raise KernelError(f"cuda-bindings cannot call {function}: {error}. {_MISMATCH}") from None
         if int(status):
             raise DriverError(f"the CUDA driver's {function} failed with {getattr(status, 'name', status)}")
         return results[0] if results else None
@@ -58,6 +64,8 @@ class Driver:
 
     @contextlib.contextmanager
     def on(self, device: int) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise KernelError(_FORKED)
         if device not in self._contexts:
             self._contexts[device] = self("cuDevicePrimaryCtxRetain", self("cuDeviceGet", device))
         self("cuCtxPushCurrent", self._contexts[device])
@@ -65,6 +73,21 @@ class Driver:
             yield
         finally:
             self.release("cuCtxPopCurrent")
+
+    def create(self, cleanup: contextlib.ExitStack, destroy: str, function: str, *arguments: Any) -> Any:
+        """The handle that `function` gives. `cleanup` passes it to `destroy`."""
+        cleanup.callback(self.release, destroy, handle := self(function, *arguments))
+        return handle
+
+    def record(self, cleanup: contextlib.ExitStack, stream: Any, enqueue: Callable[[Any], None], calls: int) -> Any:
+        """A graph of so many `calls`, which the GPU runs without waiting for Python to enqueue each."""
+        self("cuStreamBeginCapture", stream, self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            for _ in range(calls):
+                enqueue(stream)
+        finally:
+            graph = self.create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream)
+        return self.create(cleanup, "cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
 
 
 @functools.cache
@@ -75,7 +98,7 @@ def load_driver() -> Driver:
         raise KernelError(f'running on a GPU needs `pip install "loopwright[cuda]"`. {_WITHOUT_GPU}') from None
     try:
         driver("cuInit", 0)
-    except (RuntimeError, KernelError) as error:  # The bindings raise where they find no driver library.
+    except KernelError as error:
         raise KernelError(f"there is no usable NVIDIA driver and GPU here ({error}). {_WITHOUT_GPU}") from None
     return driver
 
@@ -99,7 +122,7 @@ class Gpu:
     def run(self, call: Call) -> int:
         """The code of a check that failed, or 0."""
         with self._prepare(call) as (driver, slots, enqueue):
-            enqueue()
+            enqueue(_STREAM)
             driver("cuStreamSynchronize", _STREAM)
             for slot in call.outputs:
                 _download(driver, call.arrays[slot], slots[slot])
@@ -108,41 +131,38 @@ class Gpu:
             return int(status.sum())
 
     def time(self, call: Call, seconds: float) -> Timing:
-        """The time between two events around the launches. It counts no copies and no allocations."""
+        """The time between two events around a graph of launches. It counts no copies, allocations or Python."""
         with self._prepare(call) as (driver, _, enqueue), contextlib.ExitStack() as cleanup:
-            events = []
-            for _ in range(2):
-                events.append(driver("cuEventCreate", 0))
-                cleanup.callback(driver.release, "cuEventDestroy", events[-1])
+            driver("cuStreamSynchronize", _STREAM)  # The uploads.
+            stream = driver.create(cleanup, "cuStreamDestroy", "cuStreamCreate", _NON_BLOCKING)
+            start, end = (driver.create(cleanup, "cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
 
-            def sample(calls: int) -> float:
-                driver("cuEventRecord", events[0], _STREAM)
-                for _ in range(calls):
-                    enqueue()
-                driver("cuEventRecord", events[1], _STREAM)
-                driver("cuEventSynchronize", events[1])
-                return max(float(driver("cuEventElapsedTime", *events)) / 1000, 1e-6) / calls
+            def sample(graph: Any) -> float:
+                driver("cuEventRecord", start, stream)
+                driver("cuGraphLaunch", graph, stream)
+                driver("cuEventRecord", end, stream)
+                driver("cuEventSynchronize", end)
+                return max(float(driver("cuEventElapsedTime", start, end)) / 1000, 1e-6)
 
-            once = min(sample(1), sample(1))
+            graph = driver.record(cleanup, stream, enqueue, 1)
+            once = min(sample(graph), sample(graph))
             calls = max(1, min(round(_SAMPLE_SECONDS / once), _MOST_CALLS))
+            sample(graph := driver.record(cleanup, stream, enqueue, calls))  # Its first launch uploads it.
             samples: list[float] = []
             while len(samples) < _LEAST_SAMPLES or len(samples) * max(calls * once, _SAMPLE_SECONDS) < seconds:
-                samples.append(sample(calls))
+                samples.append(sample(graph) / calls)
             return Timing(tuple(samples), calls)
 
     @contextlib.contextmanager
-    def _prepare(self, call: Call) -> Iterator[tuple[Driver, list[int], Callable[[], None]]]:
-        """The slots with everything on the device, and a function that enqueues the launches."""
+    def _prepare(self, call: Call) -> Iterator[tuple[Driver, list[int], Callable[[Any], None]]]:
+        """The slots with everything on the device, and a function that enqueues the launches on a stream."""
         driver, storage = load_driver(), self._lowered.storage
         with driver.on(call.device), contextlib.ExitStack() as cleanup:
 
             def allocate(size: int) -> int:
                 if size >= 2**63:
                     raise KernelError(f"there is not enough device memory for a temporary of {size} bytes")
-                address = int(driver("cuMemAlloc", size)) if size else 0
-                if size:
-                    cleanup.callback(driver.release, "cuMemFree", address)
-                return address
+                return int(driver.create(cleanup, "cuMemFree", "cuMemAlloc", size)) if size else 0
 
             sizes = {slot: call.temporary_bytes[slot] * (storage[slot].where == "device") for slot in storage}
             sizes = {self._lowered.status_slot: 4 * self._can_fail, **sizes}
@@ -156,11 +176,11 @@ class Gpu:
                 (tuple(slots[slot] for slot in used), (ctypes.c_ulonglong,) * len(used)) for used in self._passed
             ]
 
-            def enqueue() -> None:
+            def enqueue(stream: Any) -> None:
                 for slot in zeroed:
-                    driver("cuMemsetD8", slots[slot], 0, sizes[slot])
+                    driver("cuMemsetD8Async", slots[slot], 0, sizes[slot], stream)
                 for function, extents, values in zip(functions, call.extents, arguments, strict=True):
-                    driver("cuLaunchKernel", function, *extents, 0, _STREAM, values, 0)
+                    driver("cuLaunchKernel", function, *extents, 0, stream, values, 0)
 
             yield driver, slots, enqueue
 

@@ -5,6 +5,7 @@ import gc
 import inspect
 import re
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -23,7 +24,10 @@ def at(address, count, dtype="float32"):
 class MockDriver:
     """Its functions have the names and the parameters of the real ones, and give (status, *results) as those do."""
 
+    CUstreamCaptureMode = types.SimpleNamespace(CU_STREAM_CAPTURE_MODE_RELAXED=2)
+
     def __init__(self):
+        self.streams, self.graphs = {}, {}
         self.memory, self.modules, self.events, self.contexts = {}, {}, {}, []
         self.entries, self.calls, self.failing, self.clock = {}, [], None, 0.0
         self.kernel = lambda symbol, grid, block, arguments: None
@@ -98,9 +102,13 @@ class MockDriver:
         self._check_inside(srcDevice, ByteCount)
         ctypes.memmove(dstHost, srcDevice, ByteCount)
 
-    def MemsetD8(self, dstDevice, uc, N):
+    def _enqueue(self, stream, work):
+        captured = self.streams[stream] if stream else None
+        work() if captured is None else captured.append(work)
+
+    def MemsetD8Async(self, dstDevice, uc, N, hStream):
         self._check_inside(dstDevice, N)
-        ctypes.memset(dstDevice, uc, N)
+        self._enqueue(hStream, lambda: ctypes.memset(dstDevice, uc, N))
 
     def LaunchKernel(
         self,
@@ -118,8 +126,40 @@ class MockDriver:
     ):
         (symbol, count), (values, types) = self.entries[f], kernelParams
         assert len(values) == count and types == (ctypes.c_ulonglong,) * count
-        self.clock += 0.25
-        self.kernel(symbol, (gridDimX, gridDimY, gridDimZ), (blockDimX, blockDimY, blockDimZ), values)
+
+        def launch():
+            self.clock += 0.25
+            self.kernel(symbol, (gridDimX, gridDimY, gridDimZ), (blockDimX, blockDimY, blockDimZ), values)
+
+        self._enqueue(hStream, launch)
+
+    def StreamCreate(self, Flags):
+        self.streams[len(self.calls)] = None
+        return len(self.calls)
+
+    def StreamDestroy(self, hStream):
+        del self.streams[hStream]
+
+    def StreamBeginCapture(self, hStream, mode):
+        self.streams[hStream] = []
+
+    def StreamEndCapture(self, hStream):
+        self.graphs[len(self.calls)], self.streams[hStream] = self.streams[hStream], None
+        return len(self.calls)
+
+    def GraphInstantiate(self, hGraph, flags):
+        self.graphs[len(self.calls)] = self.graphs[hGraph]
+        return len(self.calls)
+
+    def GraphLaunch(self, hGraphExec, hStream):
+        for work in self.graphs[hGraphExec]:
+            self._enqueue(hStream, work)
+
+    def GraphDestroy(self, hGraph):
+        del self.graphs[hGraph]
+
+    def GraphExecDestroy(self, hGraphExec):
+        del self.graphs[hGraphExec]
 
     def StreamSynchronize(self, hStream):
         assert hStream == 0
@@ -164,7 +204,7 @@ def mock(monkeypatch):
     runtime.load_driver.cache_clear()
     yield mock
     runtime.load_driver.cache_clear()
-    assert not mock.memory and not mock.events and not mock.contexts
+    assert not mock.memory and not mock.events and not mock.contexts and not mock.streams and not mock.graphs
 
 
 def scale(mock):
@@ -268,6 +308,22 @@ def test_a_driver_error_names_the_call_and_leaks_nothing(mock, function):
         scale(mock)(numbers((5, 4)), factor=1)
 
 
+def test_a_driver_that_is_older_than_the_bindings_is_named(mock, monkeypatch):
+    def missing(self, hStart, hEnd):
+        raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
+
+    monkeypatch.setattr(MockDriver, "EventElapsedTime", missing)
+    with pytest.raises(lw.KernelError, match=r"cannot call cuEventElapsedTime.*needs an NVIDIA driver for its own"):
+        scale(mock).benchmark(numbers((5, 4)), aligned((5, 4)), 2)
+
+
+def test_a_forked_child_is_told_to_spawn(mock, monkeypatch):
+    (kernel := scale(mock))(numbers((5, 4)), factor=1)
+    monkeypatch.setattr(runtime.os, "getpid", lambda: -1)
+    with pytest.raises(lw.KernelError, match=r"forked.*spawn"):
+        kernel(numbers((5, 4)), factor=1)
+
+
 def test_without_a_driver_a_build_gives_ptx_and_a_call_says_why_it_cannot_run(mock, monkeypatch):
     mock.failing, kernel = "cuInit", scale(mock)
     assert ".entry launch0" in kernel.source("ptx")
@@ -287,7 +343,7 @@ def test_the_mock_has_the_signatures_of_the_real_bindings():
     for name in names:
         declared = getattr(real, name).__doc__.splitlines()[0].partition("(")[2]
         mocked = list(inspect.signature(getattr(MockDriver, name[2:])).parameters)[1:]
-        assert re.findall(r"(\w+)[,)]", declared) == mocked, name
+        assert re.findall(r"(\w+)(?: ?: \w+)?[,)]", declared) == mocked, name
 
 
 def test_the_real_bindings_convert_every_argument_that_the_runtime_passes(mock):
@@ -301,6 +357,8 @@ def test_the_real_bindings_convert_every_argument_that_the_runtime_passes(mock):
         real.cuDriverGetVersion()
     except RuntimeError:
         for name, arguments in mock.calls:
+            if name == "cuStreamBeginCapture":
+                arguments = arguments[0], real.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             with pytest.raises(RuntimeError):
                 getattr(real, name)(*arguments)
     else:
