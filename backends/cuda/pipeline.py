@@ -17,6 +17,7 @@ from loopwright.backends.cuda.mapping import map_threads
 from loopwright.backends.cuda.nodes import LaunchNest, allocations_under, define_once
 from loopwright.backends.cuda.passes.check_bindings import check_bindings, check_something_is_bound, title_of
 from loopwright.backends.cuda.passes.choose_storage import StorageChooser
+from loopwright.backends.cuda.passes.fetch_ahead import fetch_ahead
 from loopwright.backends.cuda.passes.normalize_bound_loops import normalize_bound_loops
 from loopwright.backends.cuda.passes.per_thread import launch_extents, per_thread
 from loopwright.backends.cuda.passes.place_barriers import place_barriers
@@ -48,6 +49,8 @@ from loopwright.ir.stmt import PrimFunc, Stmt, sequence, statements
 from loopwright.ir.visit import loads_in, own_expressions, size_variables, walk
 
 _UNIT = VectorUnit(VECTOR_BYTES, 64, None)
+#: A GPU's code has scalars only, so a register tile takes more instructions than on a CPU.
+_LARGEST_UNROLLED_SIZE = 16384
 
 
 @attrs.frozen
@@ -125,6 +128,10 @@ def _separate_launches(program: Program) -> Program:
     for buffer in reversed(root.allocations):
         body = body if buffer in own else Allocate(buffer, body, buffer.shape)
     return program.changed(body)
+
+
+def _unroll(program: Program) -> Program:
+    return unroll(program, _LARGEST_UNROLLED_SIZE)
 
 
 def _used_buffers(stmt: Stmt) -> dict[Buffer, None]:
@@ -241,11 +248,11 @@ class _NestLowering:
             buffer, flat, body = allocation.buffer, body.buffer, body.body
             storage = Storage(buffer.name, buffer.dtype, flat.shape, where, buffer in self._zeroed)
             slots[flat], temporaries[flat] = self._slots.of_temporary(buffer, storage), flat.shape
-        for local in allocations_under(body):
+        program = run_passes(attrs.evolve(program, body=body, temporaries=temporaries), fetch_ahead)
+        for local in allocations_under(program.body):
             size = Storage(local.buffer.name, local.buffer.dtype, local.shape, "local").find_bytes({})
             lowered.temporaries.append(Temporary(local.buffer.name, size, "local"))
-        program = attrs.evolve(program, body=body, temporaries=temporaries)
-        return run_passes(program, unroll_thread_loops, resolve_guards, unroll), slots
+        return run_passes(program, unroll_thread_loops, resolve_guards, _unroll), slots
 
     def _check_shared_size(self, nest: LaunchNest, slots: dict[Buffer | Var, int]) -> None:
         used = [self._lowered.storage[slot] for slot in slots.values() if slot in self._lowered.storage]

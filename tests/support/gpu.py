@@ -1,5 +1,6 @@
 """Schedules and checks that the tests of the GPU back end share."""
 
+import os
 import shutil
 import subprocess
 
@@ -9,6 +10,8 @@ import pytest
 import loopwright as lw
 from support.kernels import numbers
 
+#: Where the tests and the fuzzers run launches. LOOPWRIGHT_TEST_GPU=cuda takes a real GPU.
+GPU = os.environ.get("LOOPWRIGHT_TEST_GPU", "cuda-sim")
 PTXAS = shutil.which("ptxas")
 needs_ptxas = pytest.mark.skipif(PTXAS is None, reason="ptxas is not installed")
 
@@ -24,12 +27,12 @@ def assemble(kernel, folder):
 
 
 def simulate(scheduled, original=None, arguments=None, tolerance=0.0):
-    """Build for the simulator, check it against the interpreter, and give the kernel."""
+    """Build for `GPU`, check it against the interpreter, and give the kernel."""
     func = original or scheduled
     if arguments is None:
         arguments = [numbers([int(n) for n in p.shape], p.dtype, seed) for seed, p in enumerate(func.params)]
     got, expected = ([np.array(x) if isinstance(x, np.ndarray) else x for x in arguments] for _ in range(2))
-    kernel = lw.build(scheduled, "cuda-sim")
+    kernel = lw.build(scheduled, GPU)
     kernel(*got)
     lw.interpret(func, *expected)
     for mine, theirs in zip(got, expected, strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 import loopwright as lw
 from loopwright.backends.runtime.signature import Signature
 from loopwright.ir.dtypes import TYPES
+from support.gpu import GPU
 
 DTYPES = list(TYPES)
 FLOATS = [name for name in DTYPES if np.dtype(name).kind == "f"]
@@ -49,7 +50,7 @@ ROUTES = {
     "text": lambda func: lw.build(lw.parse(func.script())),
     "jit": lw.jit,
     "auto_schedule": lambda func: lw.build(lw.auto_schedule(func)),
-    "gpu": lambda func: lw.build(lw.auto_schedule(func, "cuda-sim"), "cuda-sim"),
+    "gpu": lambda func: lw.build(lw.auto_schedule(func, GPU), GPU),
 }
 
 

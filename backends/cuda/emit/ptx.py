@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopwright.backends.cuda.emit.launches import LaunchWriter, Listed
+from loopwright.backends.cuda.passes.fetch_ahead import fetches_ahead
 from loopwright.backends.cuda.pipeline import Lowered
 from loopwright.backends.llvm.emit_values import name
 from loopwright.backends.microops.nodes import POINTER, Node, Op
@@ -90,11 +91,13 @@ class _KernelWriter(LaunchWriter):
         self._handlers[Op.MULTIPLY_HIGH] = self._multiply_high
         nodes = {node.argument: node for node in listed.arguments}
         parameters = ["ptr %status"]
+        # ptxas sinks a load that is known to be read-only towards its use, which would undo a prefetch.
+        may_sink = not fetches_ahead(listed.launch.program)
         self._entry.append(f"  %slots = alloca [{lowered.status_slot} x i64]")
         for slot in passed_slots(listed, lowered)[1:]:
             if nodes[slot].dtype == POINTER:
                 # LLVM may move an access to a noalias pointer across a barrier, so only what is never written is one.
-                promises = "noalias readonly " * (slot not in listed.written)
+                promises = "noalias readonly " * (may_sink and slot not in listed.written)
                 parameters.append(f"ptr {promises}{name(nodes[slot])}")
             else:
                 parameters.append(f"i64 %scalar{slot}")

@@ -61,13 +61,15 @@ class _Code(NamedTuple):
     has_scalar_tail: bool = False
 
 
-def unroll(program: Program) -> Program:
-    chooser = _Chooser()
+def unroll(program: Program, largest: int = LARGEST_UNROLLED_SIZE) -> Program:
+    """`largest` is the size that a loop may reach if it is asked to."""
+    chooser = _Chooser(largest)
     return program.changed(chooser.visit(program.body, 1, 1).stmt, chooser.notes)
 
 
 class _Chooser:
-    def __init__(self) -> None:
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
         self.notes: list[str] = []
 
     def visit(self, stmt: Stmt, runs: int, copies: int) -> _Code:
@@ -95,8 +97,8 @@ class _Chooser:
         rolled = body._replace(stmt=loop.with_body(body.stmt), is_straight=False, has_loops=True)
         if loop.kind is ForKind.UNROLLED and body.has_scalar_tail:
             return rolled._replace(stmt=attrs.evolve(loop, body=body.stmt, kind=ForKind.SERIAL))
-        if loop.kind is ForKind.UNROLLED and not 0 < body.size * count <= LARGEST_UNROLLED_SIZE:
-            reason = f"it exceeds {LARGEST_UNROLLED_SIZE} instructions" if count else "its extent is not constant"
+        if loop.kind is ForKind.UNROLLED and not 0 < body.size * count <= self._largest:
+            reason = f"it exceeds {self._largest} instructions" if count else "its extent is not constant"
             self.notes.append(f"loop {loop.var.name} is not unrolled: {reason}")
             return rolled._replace(stmt=attrs.evolve(loop, body=body.stmt, kind=ForKind.SERIAL))
         if loop.kind.is_concurrent:

@@ -1,4 +1,4 @@
-"""Generated cases for the GPU: random steps with bound loops, run on the simulator against the interpreter."""
+"""Generated cases for the GPU: random steps with bound loops, run on a GPU or its simulator against the interpreter."""
 
 import random
 import re
@@ -16,6 +16,7 @@ from loopwright.tuning.search.decisions import drawn, run_space
 from support.generators.random_kernels import run_kernel_seed
 from support.generators.random_schedules import Case, results_of, summary_of
 from support.generators.random_steps import STEPS, Chooser, NotApplicable
+from support.gpu import GPU
 
 SIMULATOR = GpuTarget(is_simulated=True)
 #: The schedules that the back end may refuse, each with a way out.
@@ -56,6 +57,8 @@ def fetch_together(sch, pick, sizes):
     copy = sch.cache_read(pick.block, pick.read_index(), pick.one_of(["shared", "shared", "local"]), [pick.block])
     sch.compute_at(copy, loop)
     _spread(sch, pick, sizes, copy, loop)
+    if pick.flag():
+        sch.annotate(loop, "prefetch", 1)
 
 
 def produce_together(sch, pick, sizes):
@@ -119,20 +122,20 @@ class GpuCase(Case):
         try:
             for block in sch.get_child_blocks(sch.get_block("root")):
                 bind_the_rest(sch, block, SIMULATOR)
-            kernel = lw.build(sch, "cuda-sim")
+            kernel = lw.build(sch, GPU)
             kernel.source("ptx")
             call = in_original_layouts(kernel, self.func, sch.mod["main"])
             for given, expected in zip(self.inputs, self.expected, strict=True):
                 for param, got, want in zip(self.func.params, results_of(call, given), expected, strict=True):
                     if not np.array_equal(got, want):
-                        return f"simulated, a wrong result\nin {param.name}, for shapes {[a.shape for a in given]}"
+                        return f"on a GPU, a wrong result\nin {param.name}, for shapes {[a.shape for a in given]}"
         except lw.LoopwrightError as error:
             is_unbound = "has no loop bound" in str(error) and not _has_blocks_throughout(sch)
             if not is_unbound and (self.is_searched or not REFUSALS.search(str(error))):
-                return f"simulated, {summary_of(error)}"
+                return f"on a GPU, {summary_of(error)}"
             self.counts["build for a GPU", False] += 1
         except Exception as error:
-            return f"simulated, {summary_of(error)}"
+            return f"on a GPU, {summary_of(error)}"
         else:
             self.counts["build for a GPU", True] += 1
         return None

@@ -7,6 +7,7 @@ import random
 import numpy as np
 
 import loopwright as lw
+from support.gpu import GPU
 from support.kernels import numbers, program
 
 _EXTENTS = {"blockIdx.x": 2, "threadIdx.x": 4, "threadIdx.y": 3, "vthread.x": 2}
@@ -99,7 +100,7 @@ def run_kernel_seed(seed):
     func = random_kernel(random.Random(seed))
     x, got, expected = numbers((_SIDE,) * 3, "int32"), *(numbers((2, *(_SIDE,) * 3), "int32", 1) for _ in range(2))
     try:
-        lw.build(func, "cuda-sim")(x, got)
+        lw.build(func, GPU)(x, got)
     except lw.BuildError:
         return collections.Counter({("hand-written kernel", False): 1}), None
     except Exception as error:

@@ -13,6 +13,7 @@ import numpy as np
 import loopwright as lw
 from support.generators.random_programs import Array, Extent, Program, _Generator
 from support.generators.random_schedules import Case, results_of
+from support.gpu import GPU
 from support.numba_nests import run_in_python
 
 _COLUMNS = 7
@@ -185,7 +186,7 @@ def _check_plain(case):
     builds = {
         "rows in lanes": lambda: lw.build(lw.parse(text.replace("r in range", "r in T.vectorized"))),
         "rows among threads": lambda: lw.build(lw.parse(text.replace("r in range", "r in T.parallel"))),
-        "rows on a GPU": lambda: lw.build(lw.auto_schedule(case.func, "cuda-sim"), "cuda-sim"),
+        "rows on a GPU": lambda: lw.build(lw.auto_schedule(case.func, GPU), GPU),
     }
     for name, build in builds.items():
         try:

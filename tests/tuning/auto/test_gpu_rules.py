@@ -9,7 +9,7 @@ import loopwright as lw
 from loopwright.backends.targets.gpu import GpuTarget
 from loopwright.tuning.auto.space import DefaultSpace
 from loopwright.tuning.search.decisions import drawn, run_space
-from support.gpu import assemble, needs_ptxas
+from support.gpu import GPU, assemble, needs_ptxas
 from support.kernels import numbers, program
 
 SMALL = {
@@ -33,20 +33,20 @@ SMALL = {
 
 @pytest.mark.parametrize("make", SMALL.values(), ids=SMALL)
 def test_the_automatic_schedule_is_right(make):
-    lw.verify(lw.auto_schedule(make(), target="cuda"), target="cuda-sim")
+    lw.verify(lw.auto_schedule(make(), target="cuda"), target=GPU)
 
 
 @pytest.mark.parametrize("name", ["matmul", "softmax"])
 def test_random_candidates_are_right(name):
-    lw.verify(run_space(SMALL[name](), DefaultSpace(GpuTarget()), drawn, seed=1), target="cuda-sim")
+    lw.verify(run_space(SMALL[name](), DefaultSpace(GpuTarget()), drawn, seed=1), target=GPU)
 
 
 def test_sizes_may_be_symbolic():
     x, w = numbers((70, 21)), numbers((21, 9), seed=1)
-    matmul = lw.build(lw.auto_schedule(lw.ops.matmul("m", "n", "k"), target="cuda"), "cuda-sim")
+    matmul = lw.build(lw.auto_schedule(lw.ops.matmul("m", "n", "k"), target="cuda"), GPU)
     np.testing.assert_array_equal(matmul(x, w), x @ w)
     assert "shared" in {temporary.where for temporary in matmul.temporaries}
-    softmax = lw.build(lw.auto_schedule(lw.ops.softmax("m", "n"), target="cuda"), "cuda-sim")
+    softmax = lw.build(lw.auto_schedule(lw.ops.softmax("m", "n"), target="cuda"), GPU)
     np.testing.assert_allclose(softmax(x), np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)  # A few roundings.
 
 
@@ -57,7 +57,7 @@ def test_a_scan_binds_the_axis_that_is_free():
         X[i + 1, j] = X[i, j] + X[i + 1, j]"""
     sch, x = lw.auto_schedule(program(["X: (6, 40), 'int32'"], body, ""), target="cuda"), numbers((6, 40), "int32")
     expected = x.cumsum(0)
-    lw.build(sch, "cuda-sim")(x)
+    lw.build(sch, GPU)(x)
     np.testing.assert_array_equal(x, expected)
     assert "threadIdx.x" in sch.mod.script()
 
@@ -66,8 +66,12 @@ def test_a_scan_binds_the_axis_that_is_free():
 def test_a_large_matmul_keeps_its_tile_in_registers_and_loads_only_vectors(tmp_path):
     kernel = lw.build(lw.auto_schedule(lw.ops.matmul(4096, 4096, 4096), target="cuda"), "cuda")
     ptx = kernel.source("ptx")
-    assert [temporary.bytes for temporary in kernel.temporaries if temporary.where == "local"] == [8 * 8 * 4]
-    assert "ld.shared.b" not in ptx and "ld.global.nc.b" not in ptx and "st.global.v4" in ptx
+    assert {each.name for each in kernel.temporaries if each.where == "local"} == {
+        "C_local",
+        "A_shared_ahead",
+        "B_shared_ahead",
+    }
+    assert "ld.shared.b" not in ptx and "ld.global.b" not in ptx and "st.global.v4" in ptx
     assert ".local" not in ptx and int(re.search(r"Used (\d+) registers", assemble(kernel, tmp_path))[1]) <= 128
 
 
@@ -81,6 +85,6 @@ def test_a_row_chain_is_one_launch_without_device_temporaries(func):
 
 
 def test_tune_runs_on_the_simulator():
-    result = lw.tune(lw.ops.gemv(8, 256), target="cuda-sim", trials=2, seed=0)
-    lw.verify(result.schedule, target="cuda-sim")
+    result = lw.tune(lw.ops.gemv(8, 256), target=GPU, trials=2, seed=0)
+    lw.verify(result.schedule, target=GPU)
     assert "threadIdx.x" in result.schedule.mod.script()
