@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loopwright as lw
+from support.gpu import GPU
 
 ADD = lw.parse("""
 @T.prim_func
@@ -18,7 +19,7 @@ def main(A: T.Buffer((4, 8), "float32"), B: T.Buffer((4, 8), "float32"), C: T.Bu
 X = np.arange(32, dtype="float32").reshape(4, 8)
 
 
-@pytest.mark.parametrize("kind", ["llvm", "cuda-sim", "jit"])
+@pytest.mark.parametrize("kind", ["llvm", GPU, "jit"])
 def test_every_kernel_serves_the_protocol(kind):
     kernel = lw.jit(ADD) if kind == "jit" else lw.build(lw.auto_schedule(ADD, kind), kind)
     assert isinstance(kernel, lw.Kernel) and kernel["main"] is kernel

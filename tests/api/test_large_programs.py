@@ -10,6 +10,7 @@ import loopwright as lw
 from loopwright import te
 from loopwright.backends.verification.reference import Reference
 from support.counting import count_calls
+from support.gpu import GPU
 from support.large_programs import LARGE, NESTED, X, formula
 
 #: Each size is past what recursion or a walk of the tree could manage.
@@ -31,7 +32,7 @@ def test_large_programs_are_scheduled_and_built(name):
 @pytest.mark.parametrize("name", ["right-nested", "squares", "shared gathers", "guarded load under guards"])
 def test_large_programs_run_on_a_gpu(name):
     func, expected = LARGE[name](SIZES[name])
-    assert run(lw.build(lw.auto_schedule(func, target="cuda-sim"), target="cuda-sim")) == expected.tolist()
+    assert run(lw.build(lw.auto_schedule(func, target=GPU), target=GPU)) == expected.tolist()
 
 
 @pytest.mark.parametrize("name", LARGE)
@@ -87,7 +88,7 @@ def test_a_long_iteration_on_floats_is_verified():
     lw.verify(te.create_prim_func([x, te.compute((16,), root, "Y")]))
 
 
-@pytest.mark.parametrize("target", ["llvm", "cuda-sim"])
+@pytest.mark.parametrize("target", ["llvm", GPU])
 @pytest.mark.parametrize("where_used", [False, True])
 def test_a_checked_load_that_many_guards_share_fails_only_where_it_is_used(target, where_used):
     def function(x, i, where, minimum):

@@ -12,6 +12,7 @@ import loopwright as lw
 from loopwright.backends.verification import inputs, reference
 from loopwright.ir.stmt import For, ForKind
 from loopwright.ir.visit import walk
+from support.gpu import GPU
 from support.kernels import program
 from support.numba_nests import NESTS, parse_nest, run_in_python
 
@@ -22,7 +23,7 @@ WAYS = {
     "interpreted": lambda func: functools.partial(lw.interpret, pickle.loads(pickle.dumps(lw.parse(func.script())))),
     "built": lambda func: pickle.loads(pickle.dumps(lw.build(func))),
     "jit": lw.jit,
-    "gpu": lambda func: lw.build(lw.auto_schedule(func, "cuda-sim"), "cuda-sim"),
+    "gpu": lambda func: lw.build(lw.auto_schedule(func, GPU), GPU),
 }
 
 
@@ -135,4 +136,4 @@ def test_a_gpu_refuses_to_share_the_body_of_a_while_loop():
                     A[i] += 1
         """
     with pytest.raises(lw.BuildError, match="each thread must run a while loop alone"):
-        lw.build(program(["A: (4,), 'int32'"], body, sizes=""), "cuda-sim")
+        lw.build(program(["A: (4,), 'int32'"], body, sizes=""), GPU)

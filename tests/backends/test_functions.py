@@ -8,9 +8,10 @@ from loopwright import te
 from loopwright.ir.expr import MATH_FUNCTIONS
 from support.accuracy import EXACT, errors_in_ulp, samples
 from support.compiled import program
+from support.gpu import GPU
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-LOOPS = {"interpreter": "range({})", "llvm": "T.vectorized({})", "cuda-sim": 'T.thread_binding({}, "blockIdx.x")'}
+LOOPS = {"interpreter": "range({})", "llvm": "T.vectorized({})", GPU: 'T.thread_binding({}, "blockIdx.x")'}
 
 
 def run(formulas, a, b, where, dtype=None):
@@ -32,7 +33,7 @@ def integers(dtype, seed=0):
     return np.concatenate([np.array([limits.min, limits.max], dtype), np.arange(-2, 4).astype(dtype), noise])
 
 
-@pytest.mark.parametrize("where", ["interpreter", "cuda-sim"])
+@pytest.mark.parametrize("where", ["interpreter", GPU])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_every_float_function_is_within_4_ulp(dtype, where):
     arrays = samples("pow", dtype, count=8)

@@ -75,6 +75,7 @@ class Campaign:
             self.counts.update(counts)
             if failure is not None:
                 self.failures[failure.split("\n")[0]].append((seed, failure))
+                print(f"seed {seed} failed", file=sys.stderr, flush=True)
 
 
 def print_summary(campaign, examples):

@@ -8,10 +8,11 @@ import pytest
 import loopwright as lw
 from loopwright import te
 from support.compiled import generated, program
+from support.gpu import GPU
 
 SCALE = 7e9
 X = np.random.default_rng(0).standard_normal((6, 50), "float32")
-TARGETS = ["llvm", "cuda-sim"]
+TARGETS = ["llvm", GPU]
 
 
 def stage(name, element):

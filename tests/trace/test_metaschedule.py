@@ -12,6 +12,7 @@ import loopwright as lw
 from loopwright import te
 from loopwright.ir.stmt import For
 from loopwright.ir.visit import walk
+from support.gpu import GPU
 from support.traces import dense, replayed, start
 
 ARGUMENTS = [["TENSOR", "int32", shape] for shape in ([24, 16], [16, 32], [24, 32])]
@@ -171,10 +172,10 @@ def test_requests_for_a_gpu_give_the_loops_that_tvm_gave(case, tmp_path):
     rng, inputs = np.random.default_rng(0), program["main"].params[:-1]
     arrays = [rng.integers(-3, 4, list(map(int, each.shape))).astype(each.dtype) for each in inputs]
     # The products are of small integers, and exact. The softmax adds 96 terms in another order.
-    np.testing.assert_allclose(lw.build(cut, "cuda-sim")(*arrays), lw.build(program)(*arrays), rtol=1e-5)
+    np.testing.assert_allclose(lw.build(cut, GPU)(*arrays), lw.build(program)(*arrays), rtol=1e-5)
 
 
-@pytest.mark.parametrize("target", ["cuda-sim", "llvm"])
+@pytest.mark.parametrize("target", [GPU, "llvm"])
 def test_a_fetch_is_shared_among_threads_along_two_axes(target):
     sch = lw.Schedule(lw.ops.matmul(4, 8, 6))
     i, j, _ = sch.get_loops("C")

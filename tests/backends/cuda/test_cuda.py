@@ -14,7 +14,7 @@ from loopwright.ir.dtypes import BITS
 from loopwright.ir.expr import MATH_FUNCTIONS
 from loopwright.ir.stmt import For, If, Seq
 from loopwright.ir.visit import replace_statements, walk
-from support.gpu import assemble, barriers, bound, needs_ptxas, simulate, tiled_matmul
+from support.gpu import GPU, assemble, barriers, bound, needs_ptxas, simulate, tiled_matmul
 from support.kernels import LAYOUTS, numbers, program
 
 BLOCKS, THREADS = bound(3, "blockIdx.x"), bound(8, "threadIdx.x")
@@ -352,7 +352,7 @@ def test_huge_angles_and_remainders_need_no_c_library(dtype):
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, limits.max, 1.0]
     a[:49], b[:49] = np.repeat(special, 7), np.tile(special, 7)
     a[49] = 6381956970095103 * 2.0**797 if dtype == "float64" else 16367173 * 2.0**72  # The nearest to a quarter turn.
-    got = lw.build(elementwise(list(enumerate(["fmod", "sin", "cos", "tan"])), dtype), "cuda-sim")(a, b)
+    got = lw.build(elementwise(list(enumerate(["fmod", "sin", "cos", "tan"])), dtype), GPU)(a, b)
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(got[0], np.fmod(a, b))
         for row, function in enumerate((np.sin, np.cos, np.tan), 1):  # 4 ULP is what every math function promises.

@@ -10,6 +10,7 @@ import pytest
 import loopwright as lw
 from loopwright.cli import main
 from loopwright.tuning.measure.bench import Bench
+from support.gpu import GPU
 from support.kernels import program
 from support.weights import linear, packed
 
@@ -22,12 +23,12 @@ needs_cc = pytest.mark.skipif(shutil.which("cc") is None, reason="needs a C comp
 def make(kind):
     if kind == "jit":
         return lw.jit(linear("m", "n", "k"))
-    if kind == "cuda-sim":
+    if kind == GPU:
         return lw.build(lw.auto_schedule(linear(), kind), kind)
     return lw.build(packed(linear() if kind == "fixed" else linear("m", "n", "k")))
 
 
-@pytest.fixture(scope="module", params=["fixed", "symbolic", "jit", "cuda-sim"])
+@pytest.fixture(scope="module", params=["fixed", "symbolic", "jit", GPU])
 def kernel(request):
     return make(request.param)
 

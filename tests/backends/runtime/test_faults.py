@@ -5,6 +5,7 @@ import pytest
 
 import loopwright as lw
 from loopwright import te
+from support.gpu import GPU
 
 TABLE = np.zeros((100, 8), "float32")
 MESSAGE = "^the program reads w out of bounds: index {} on axis 0, whose extent is 100$"
@@ -33,7 +34,7 @@ KERNELS = {
     "scalar": lambda: built([None, None]),
     "gather": lambda: built(["vectorize", None]),
     "parallel": lambda: built(["parallel", "vectorize"]),
-    "gpu": lambda: built(["blockIdx.x", "threadIdx.x"], "cuda-sim"),
+    "gpu": lambda: built(["blockIdx.x", "threadIdx.x"], GPU),
     "symbolic": lambda: lw.build(embedding(te.var("n"), te.var("m"))),
     "jit": lambda: lw.jit(embedding(te.var("n"), te.var("m"))),
 }
