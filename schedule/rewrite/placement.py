@@ -20,6 +20,9 @@ from loopwright.ir.stmt import BlockIter, For
 from loopwright.ir.visit import conjunction
 from loopwright.schedule.rewrite.rebinding import new_loop, ranges_inside
 
+#: A longer span comes from a loop that only the type of its loaded bounds limits.
+_TYPE_WIDE = 2**30
+
 
 @attrs.frozen
 class Placement:
@@ -65,7 +68,7 @@ def place(site: Site, wanted: Sequence[Span | None], domain: Sequence[Span], kee
                 min(span.high, whole.high, key=lambda end: end.constant),
             )
         extent = widest_extent(span, site.variables, outer)
-        if extent is None:
+        if extent is None or (extent.constant > _TYPE_WIDE and not outer.is_nonnegative(whole.extent - extent)):
             span, extent = whole, whole.extent
         index = span.low
         if keeps_units or extent != 1:

@@ -173,3 +173,19 @@ def test_a_split_of_a_loop_that_grows_with_the_terms_adds_no_init(factors):
     sch = lw.Schedule(func := growing_sums(3))
     assert sch.attempt(lambda: sch.split(sch.get_loops("y")[1], factors)) == (factors == [None, 2])
     assert_keeps_result(func, sch)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_cache_around_a_loop_with_loaded_bounds_is_no_longer_than_its_buffer(dtype):
+    func = lw.parse(f"""
+@T.prim_func
+def main(ends: T.Buffer((2,), "{dtype}"), y: T.Buffer((12,), "int32"), n: T.int32):
+    for i in range(ends[1]):
+        y[n - i] += y[n - i + 1]
+""")
+    sch = lw.Schedule(func)
+    sch.make_blocks("root")
+    copies = sch.cache_inplace("y", 0, "local")
+    assert [int(sch.get(sch.get_loops(copy)[-1]).extent) for copy in copies] == [12, 12]
+    lw.build(sch)(np.array([8, 3], dtype), y := np.ones(12, "int32"), 8)
+    assert y.tolist() == [1] * 6 + [4, 3, 2, 1, 1, 1]
