@@ -111,7 +111,8 @@ def test_symbolic_ranges(form):
 )
 @pytest.mark.parametrize("ending", ["pass", "if B[0] > 5: break"])
 def test_steps_between_the_ends_of_int64(form, ending):
-    body = f"for i in {form}:\n    B[0] += 1\n    B[1] = i\n    B[2] += i < 4\n    {ending}"
+    compared = "i" if "c" in form or "**" in form else "B[1]"  # With a small step it is an index, and must be moderate.
+    body = f"for i in {form}:\n    B[0] += 1\n    B[1] = i\n    B[2] += {compared} < 4\n    {ending}"
     func = lw.parse(text_of(body, 'B: T.Buffer((3,), "int64"), a: T.int64, b: T.int64, c: T.int64'))
     kernel, again = lw.build(func), lw.parse(func.script())
     ends = [-(2**63), -(2**62) - 5, -3, 5, 2**63 - 4, 2**63 - 1]
@@ -307,3 +308,13 @@ def test_no_refusal_names_a_class_of_pythons_syntax_tree(kind):
 
 def test_syntax_of_a_later_python_gets_a_general_answer():
     assert "this syntax is not supported" in explain_unsupported(type("Novel", (ast.stmt,), {})())
+
+
+def test_a_loop_between_any_int64_bounds_can_be_scheduled():
+    text = text_of("lo, hi = int(A[1]), int(A[5])\nfor i in reversed(range(lo, hi)):\n    B[i] += B[i + 1] + i")
+    sch = lw.Schedule(lw.parse(text))
+    sch.make_blocks("root")
+    sch.shift(loop := sch.get_loops("B")[0], 2)
+    sch.version(loop, "n > 1")
+    sch.cache_inplace("B", 0, "local")
+    assert results(lw.build(lw.parse(sch.mod.script())), 0) == results(lambda *x: run_in_python(text, x), 0)

@@ -158,6 +158,7 @@ def _counted_as_data(
 ) -> LoopHeader:
     start, stop, step = (index.tree("int64") for index in limits)
     extent, last = count_and_last(start, stop, step)
+    extent = _hold("count", extent, held)  # As data, it would give the loop's blocks all of int64 for a domain.
     wraps = not has_small_step(limits[2])
     if is_reversed:
         start = _hold("last", last, held)

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Set
 
 from loopwright.ir.arith.index import Index
-from loopwright.ir.expr import Cast, Expr, Var
-from loopwright.ir.operators import binary, call, cast, select
+from loopwright.ir.expr import Cast, Expr, Var, find_constant
+from loopwright.ir.operators import Operand, binary, call, cast, select
 from loopwright.ir.visit import free_variables
 
 #: With a step below this, a loop takes over 2 ** 51 iterations to cross half of int64.
@@ -42,11 +42,16 @@ def as_data(value: Expr) -> Expr:
 
 def count_and_last(start: Expr, stop: Expr, step: Expr) -> tuple[Expr, Expr]:
     """The length of `range(start, stop, step)`, cut off at the highest int64, and its last value if it has any."""
+    known = find_constant(step)
     start, stop, step = map(as_data, (start, stop, step))
-    rises = binary(">", step, 0)
-    low, high = select(rises, start, stop), select(rises, stop, start)
-    gap = binary("-", cast("uint64", high), cast("uint64", low))
-    steps = binary("//", binary("-", gap, 1), cast("uint64", call("abs", step)))
+    size: Operand
+    if known is None:
+        rises = binary(">", step, 0)
+        low, high, size = select(rises, start, stop), select(rises, stop, start), cast("uint64", call("abs", step))
+        runs = binary("&", binary("<", low, high), binary("!=", step, 0))
+    else:
+        low, high, size = (start, stop, known) if known > 0 else (stop, start, -known)
+        runs = binary("<", low, high)
+    steps = binary("//", binary("-", binary("-", cast("uint64", high), cast("uint64", low)), 1), size)
     count = binary("+", cast("int64", binary("min", steps, 2**63 - 2)), 1)
-    runs = binary("&", binary("<", low, high), binary("!=", step, 0))
     return select(runs, count, 0), binary("+", start, binary("*", cast("int64", steps), step))
