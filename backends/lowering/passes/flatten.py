@@ -10,13 +10,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from loopwright.backends.lowering.nodes import Allocate, FlatBuffer, Program
+from loopwright.backends.lowering.nodes import Allocate, FlatBuffer, Program, written_buffers
 from loopwright.backends.lowering.placement import PLAIN, Placement
 from loopwright.ir.arith.index import Index, combine, constant, to_index
 from loopwright.ir.expr import Binary, Buffer, Expr, Load, Var
-from loopwright.ir.stmt import If, Stmt, Store
+from loopwright.ir.stmt import If, Stmt
 from loopwright.ir.transform.map_accesses import map_own_accesses
-from loopwright.ir.visit import is_index_comparison, map_children, walk
+from loopwright.ir.visit import is_index_comparison, map_children
 
 
 @attrs.frozen
@@ -43,7 +43,7 @@ def flatten(program: Program) -> Program:
 
     layouts = {p: _parameter_layout(p, placement(p)) for p in program.params if isinstance(p, Buffer)}
     # Accesses that may conflict keep one form, so that they can be compared.
-    written = {stmt.buffer for stmt in walk(program.body) if isinstance(stmt, Store)}
+    written = written_buffers(program.body)
 
     def lay_out(buffer: Buffer, shape: tuple[Expr, ...]) -> Buffer:
         layouts[buffer] = _compact_layout(buffer, shape, placement(buffer))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import attrs
 
 from loopwright.backends.targets.cpu import Target
+from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import Buffer
 from loopwright.ir.stmt import ForKind
 from loopwright.schedule.handles import BlockRV
@@ -26,6 +27,8 @@ LOOP_CYCLES = 5
 SELECTION_CYCLES = 100
 #: The vector operations, and the vector loads, that a core starts in one cycle.
 _PORTS = 2
+#: More of a core's ports add and compare integers.
+_INTEGER_PORTS = 3
 #: The bytes that one core streams in a cycle from the second and third caches, and from memory.
 _L2_BANDWIDTH, _L3_BANDWIDTH, _MEMORY_BANDWIDTH = 32, 18, 8
 #: The share of the smaller of compute and traffic that the larger does not hide.
@@ -34,6 +37,13 @@ _EXPOSED = 0.25
 _SHUFFLE_CYCLES, _TRANSPOSE_CYCLES, _GATHER_CYCLES = 1.0, 1.5, 1.0
 #: What is felt of a cache line's move from one core to another, when several are under way.
 HANDOVER_CYCLES = 20
+#: The bytes that pass before the prefetcher has caught on to a new stream.
+RAMP_BYTES = 768
+_PAGE_BYTES = 4096
+#: How much slower an array is read down its columns, a cache line from each row.
+_COLUMN_WALK = 6
+#: A reduction of at most this many terms is a window, and is unrolled whole.
+WINDOW = 49
 #: The longest stride that is loaded as whole vectors.
 SHORT_STRIDE = 4
 
@@ -168,9 +178,17 @@ def step_cycles(
             if taps[0] in stage.outputs:
                 stores += count
             else:
-                loads += count
+                loads += count * (1 + _straddling_share(taps, along, lanes))
+    ports = _PORTS if is_float(stage.dtype) or stage.is_contraction else _INTEGER_PORTS
     # The last term breaks ties towards bodies that leave the ports some slack.
-    return max(arithmetic / _PORTS + shuffles, loads / _PORTS, stores) + 0.04 * (loads + stores) + 0.1
+    return max(arithmetic / ports + shuffles, loads / _PORTS, stores) + 0.04 * (loads + stores) + 0.1
+
+
+def _straddling_share(taps: Sequence[Operand], along: Axis | None, lanes: int) -> float:
+    """About half the vectors of a stencil's unaligned taps lie in two cache lines, and are loaded twice."""
+    if len(taps) < 2 or along is None or taps[0].stride(along) != 1:
+        return 0.0
+    return sum((tap.offset - taps[0].offset) % lanes > 0 for tap in taps) / len(taps) / 2
 
 
 def rearranging_cycles(operand: Operand, copies: Mapping[Axis, int], along: Axis, lanes: int) -> float:
@@ -236,7 +254,43 @@ def rereading_cycles(stage: PlainBlock, context: Context, along: Axis, turns: Ma
         row = points(axis for axis in (along, *stage.reduce) if each.uses(axis)) * each.element_bytes
         size = stage.bytes_of(each)
         cycles += context.stream_cycles(size * (times - 1), 1.25 * min(row, size))
-    return cycles
+    stencils = (taps for each in by_buffer(stage.inputs).values() for taps in _by_strides(each))
+    return cycles + sum(_window_cycles(stage, context, taps, along, turns) for taps in stencils)
+
+
+def _window_cycles(
+    stage: PlainBlock, context: Context, taps: Sequence[Operand], along: Axis, turns: Mapping[Axis, int]
+) -> float:
+    """A stencil reads each row again for the rows below it. Long rows have left the first cache by then."""
+    first = taps[0]
+    if first.stride(along) != 1 or IRREGULAR in first.strides.values() or points(stage.reduce) > WINDOW:
+        return 0.0
+    pitch = max(first.shape[-1], 1)
+    rows, count = {tap.offset // pitch for tap in taps}, 1
+    for axis in (axis for axis in first.strides if axis is not along and first.stride(axis) >= pitch):
+        count *= turns.get(axis, 1)
+        together = ceildiv(axis.extent, max(turns.get(axis, 1), 1))
+        rows = {row + first.strides[axis] // pitch * copy for row in rows for copy in range(together)}
+    window = len(rows) * along.extent * first.element_bytes
+    return context.stream_cycles(max(window * count - stage.touched[first.buffer], 0), window)
+
+
+def interleaving_factor(row_bytes: int, rows: int) -> float:
+    """What happens to the traffic when `rows` rows advance together."""
+    if 2 * row_bytes > _PAGE_BYTES:  # They keep more lines on their way from memory.
+        return 1 - 0.05 * math.log2(rows)
+    # The prefetcher follows one stream in a page. Rows that share a page make it start again at each of them.
+    return 1 + min(RAMP_BYTES / row_bytes, 1)
+
+
+def column_walk_factor(stage: PlainBlock, along: Axis) -> float:
+    """What happens to the traffic when tiles follow each other along an axis that leads down most operands' columns.
+
+    Nothing prefetches those. A transpose cannot avoid that for half of its bytes, and hides it behind the other half.
+    """
+    turned = {x.buffer for x in stage.operands if x.stride(along) % IRREGULAR * x.element_bytes >= RAMP_BYTES}
+    share = sum(stage.touched[buffer] for buffer in turned) / max(stage.footprint, 1)
+    return 1 + (_COLUMN_WALK - 1) * max(2 * share - 1, 0)
 
 
 def handover_cycles(stage: PlainBlock, context: Context) -> float:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import attrs
 
-from loopwright.ir.arith.index import Opaque
+from loopwright.ir.arith.index import Index, Opaque
+from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.visit import loads_in
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import sample_option
@@ -30,20 +31,61 @@ class _Choice:
 
 def inline_stages(sch: Schedule, graph: StageGraph, context: Context) -> None:
     """Consumers come first, so that a stage's uses are all known when it is priced."""
+    together: dict[int, tuple[float, float]] = {}
     for number in reversed(range(len(graph.blocks))):
-        stage = graph.plain(number)
-        if stage is None or stage.reduce or len(stage.outputs) > 1 or not graph.is_movable(number, stage):
+        if (stage := _find_elementwise(graph, number)) is None:
             continue
         consumers = [graph.plain(each) for each in graph.consumers(number, stage)]
         plain = [consumer for consumer in consumers if consumer is not None]
         if not plain or len(plain) < len(consumers) or not all(_can_take(each, stage) for each in plain):
             continue
         stored, inlined = _prices(stage, plain, context)
-        options = sorted([(inlined, _Choice(1)), (stored, _Choice(0))], key=lambda option: option[0])
         is_open = inlined > points(stage.axes) * (stage.cost - 1)
+        if inlined > stored and number not in together and len(plain) == 1:
+            together |= _price_siblings(graph, number, stage, plain[0], context)
+        stored, inlined = together.get(number, (stored, inlined))
+        options = sorted([(inlined, _Choice(1)), (stored, _Choice(0))], key=lambda option: option[0])
         choice = sample_option(sch, stage.block.name, options if is_open else options[:1])
-        if choice.inline and sch.attempt(lambda: sch.compute_inline(stage.handle)):  # noqa: B023
+        if choice.inline and sch.attempt(lambda: sch.compute_inline(stage.handle)):
             graph.note_inlined(number, stage)
+
+
+def _find_elementwise(graph: StageGraph, number: int) -> PlainBlock | None:
+    stage = graph.plain(number)
+    if stage is None or stage.reduce or len(stage.outputs) > 1 or not graph.is_movable(number, stage):
+        return None
+    return stage
+
+
+def _price_siblings(
+    graph: StageGraph, number: int, stage: PlainBlock, consumer: PlainBlock, context: Context
+) -> dict[int, tuple[float, float]]:
+    """One pair of prices for the stages that would make the same loads in `consumer`, if they gain by sharing them."""
+    loads, siblings = _loads_in(consumer, stage), {number: stage}
+    for each in sorted(each for each in graph.producers(consumer) if each < number):
+        other = _find_elementwise(graph, each)
+        is_alike = other is not None and graph.consumers(each, other) == graph.consumers(number, stage)
+        if other is not None and is_alike and _loads_in(consumer, other) == loads:
+            siblings[each] = other
+    if consumer.cost + sum(_growth(consumer, each) for each in siblings.values()) > _LARGEST_BLOCK:
+        return {}
+    prices = [_prices(each, [consumer], context, len(siblings)) for each in siblings.values()]
+    stored, inlined = map(sum, zip(*prices, strict=True))
+    return dict.fromkeys(siblings, (stored, inlined)) if inlined < stored else {}
+
+
+def _loads_in(consumer: PlainBlock, stage: PlainBlock) -> set[tuple[Buffer, tuple[Index, ...]]]:
+    """What `consumer` would load in place of the stage."""
+    loads = set()
+    for use in _uses(consumer, stage):
+        pairs = zip(stage.outputs[0].indices, use.indices, strict=True)
+        place = {own.atom: index for own, index in pairs if isinstance(own.atom, Var)}
+        loads |= {(each.buffer, tuple(index.substitute(place) for index in each.indices)) for each in stage.inputs}
+    return loads
+
+
+def _growth(consumer: PlainBlock, stage: PlainBlock) -> int:
+    return len(_uses(consumer, stage)) * (stage.cost - 2)
 
 
 def _uses(consumer: PlainBlock, stage: PlainBlock) -> list[Operand]:
@@ -51,7 +93,7 @@ def _uses(consumer: PlainBlock, stage: PlainBlock) -> list[Operand]:
 
 
 def _can_take(consumer: PlainBlock, stage: PlainBlock) -> bool:
-    if consumer.cost + len(_uses(consumer, stage)) * (stage.cost - 2) > max(_LARGEST_BLOCK, consumer.cost):
+    if consumer.cost + _growth(consumer, stage) > max(_LARGEST_BLOCK, consumer.cost):
         return False
     # Each level of gathers in a subscript repeats the bounds checks of the levels within it.
     data = [
@@ -62,8 +104,11 @@ def _can_take(consumer: PlainBlock, stage: PlainBlock) -> bool:
     return not ((is_subscript or is_gathered) and any(IRREGULAR in each.strides.values() for each in stage.inputs))
 
 
-def _prices(stage: PlainBlock, consumers: list[PlainBlock], context: Context) -> tuple[float, float]:
-    """The instructions that the stage and the loads of it take if it is stored, and if it is inlined."""
+def _prices(stage: PlainBlock, consumers: list[PlainBlock], context: Context, sharers: int = 1) -> tuple[float, float]:
+    """The instructions that the stage and the loads of it take if it is stored, and if it is inlined.
+
+    Inlined, its own loads serve `sharers` stages.
+    """
     cost = stage.cost - 1 + _GUARD * stage.is_guarded
     is_curved = any(each.curved for each in stage.inputs)
     loads = inlined = 0.0
@@ -75,7 +120,7 @@ def _prices(stage: PlainBlock, consumers: list[PlainBlock], context: Context) ->
             count = points(axes) * _unshared(uses)
             loads += count
             # A contraction packs and tiles only operands with plain subscripts.
-            inlined += count * (cost + (is_curved and consumer.is_contraction))
+            inlined += count * (cost - len(stage.inputs) * (1 - 1 / sharers) + (is_curved and consumer.is_contraction))
     written = stage.touched[stage.outputs[0].buffer]
     is_free = stage.outputs[0].buffer in context.constants and 2 * written < 3 * (stage.footprint - written)
     return loads + (0 if is_free else points(stage.axes) * (cost + 1 + _TRIP)), inlined + is_free

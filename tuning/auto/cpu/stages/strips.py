@@ -11,7 +11,7 @@ from loopwright.ir.expr import Buffer, Var
 from loopwright.tuning.auto.choices import ceildiv
 from loopwright.tuning.auto.cpu.catalog import Catalog
 from loopwright.tuning.auto.cpu.plans import find_period
-from loopwright.tuning.auto.cpu.pricing import LOOP_CYCLES, Context, Cost, lanes_of, overlap
+from loopwright.tuning.auto.cpu.pricing import LOOP_CYCLES, RAMP_BYTES, Context, Cost, lanes_of, overlap
 from loopwright.tuning.auto.operands import Axis, Operand, Region, points, ranges_of, unite, volume
 from loopwright.tuning.auto.plain_block import PlainBlock, by_buffer
 
@@ -22,8 +22,6 @@ _WIDTHS = (4, 16, 64, 256)
 _STAGE_CYCLES = 20
 #: Windows slide down at least this many rows, so that filling them at the top costs little.
 _SLIDING_ROWS = 64
-#: The bytes that pass before the prefetcher has caught on to a new stream.
-_RAMP_BYTES = 768
 
 Spans = dict[Axis, tuple[int, int]]
 
@@ -196,7 +194,7 @@ class Group:
             new = min(moved, each.whole / self.tiles)
             # Short pieces of rows are prefetched badly, and a store has to fetch its line first.
             run = each.whole if self.slid or moved > each.whole / 2 else _run_bytes(each.region, each.operand)
-            weight = (1.5 if each.is_written else 1) * (1 + min(_RAMP_BYTES / max(run, 1), 4))
+            weight = (1.5 if each.is_written else 1) * (1 + min(RAMP_BYTES / max(run, 1), 4))
             again = context.stream_cycles(moved - new, resident + (0 if self.slid else min(each.whole, 4 * moved)))
             cycles[each.member] += context.fetch_cycles(new * weight, footprint) + again
             cycles[0] += (each.readers - 1) * moved * rate

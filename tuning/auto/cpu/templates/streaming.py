@@ -25,8 +25,11 @@ from loopwright.tuning.auto.cpu.pricing import (
     LATENCY,
     LOOP_CYCLES,
     SHORT_STRIDE,
+    WINDOW,
     Context,
     Cost,
+    column_walk_factor,
+    interleaving_factor,
     lanes_of,
     pieces,
     rereading_cycles,
@@ -36,8 +39,6 @@ from loopwright.tuning.auto.cpu.pricing import (
 from loopwright.tuning.auto.operands import IRREGULAR, Axis, points
 from loopwright.tuning.auto.plain_block import PlainBlock, by_buffer, plain_loops
 
-#: A reduction of at most this many terms is a window, and is unrolled whole.
-_WINDOW = 49
 #: The instructions that unrolling may put into one loop body.
 _BODY_LIMIT = 400
 #: The dependent operations that a core holds while they wait.
@@ -102,7 +103,7 @@ class Streaming(Plan):
 
 
 def offer_streaming(stage: PlainBlock, context: Context) -> Iterator[Offer]:
-    if not stage.is_regular or points(stage.reduce) > _WINDOW or any(axis.is_symbolic for axis in stage.reduce):
+    if not stage.is_regular or points(stage.reduce) > WINDOW or any(axis.is_symbolic for axis in stage.reduce):
         return
     stage = coalesce(stage)
     lanes = lanes_of(stage, context)
@@ -198,8 +199,9 @@ def _cost(stage: PlainBlock, context: Context, along: Axis, across: Axis | None,
     elif vectors:  # A tile should use whole cache lines of every operand.
         line, size = context.target.cache_line_bytes, stage.outputs[0].element_bytes
         traffic *= 1 + 0.1 * (2 * rows * size < line) + 0.1 * (vectors * lanes * size < line)
-    else:  # Rows that advance together keep more lines on their way from memory.
-        traffic *= 1 - 0.05 * math.log2(rows)
+        traffic *= column_walk_factor(stage, along)
+    else:
+        traffic *= interleaving_factor(along.extent * stage.outputs[0].element_bytes, rows)
     # Unrolling costs registers and compile time, so it has to gain something.
     return Cost(compute * points(others) * (1 + 0.04 * math.log2(rows)), traffic)
 
