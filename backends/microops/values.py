@@ -130,15 +130,15 @@ class Graph:
             return self.shuffle(tuple(self.splat(each, 2) for each in vectors), [2 * at for at in positions])
         if len(vectors) == 2 and max(positions) < first.lanes:
             vectors = (first,)
+        if all(each.op is Op.CONSTANT for each in vectors):  # LLVM aborts on a store that interleaves constants.
+            values = [value for each in vectors for value in _lane_values(each)]
+            picked = tuple(values[at] for at in positions)
+            return self.constant(picked[0] if len(set(map(repr, picked))) == 1 else picked, first.dtype, len(picked))
         if len(vectors) == 1:
             if first.lanes == 1 or first.op is Op.SPLAT:
                 return self.splat(first.operands[0] if first.lanes > 1 else first, len(positions))
             if list(positions) == list(range(first.lanes)):
                 return first
-            if first.op is Op.CONSTANT:
-                values = first.argument
-                picked = tuple(values[at] for at in positions) if type(values) is tuple else values
-                return self.constant(picked, first.dtype, len(positions))
             if first.op is Op.SHUFFLE and (part := _find_part(first, positions)) is not None:
                 return part
             if len(positions) == 1:
@@ -167,6 +167,10 @@ class Graph:
             operands = tuple([copies.get(operand, operand) for operand in node.operands])
             copies[node] = self.pure(node.op, node.dtype, node.lanes, operands, node.argument)
         return copies.get(root, root)
+
+
+def _lane_values(constant: Node) -> tuple[Any, ...]:
+    return constant.argument if type(constant.argument) is tuple else (constant.argument,) * constant.lanes
 
 
 def _find_part(shuffle: Node, positions: Sequence[int]) -> Node | None:

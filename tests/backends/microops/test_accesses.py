@@ -8,6 +8,7 @@ from loopwright.backends.microops.nodes import Op
 from support.compiled import arguments_for, assert_matches_interpreter, fenced, program
 from support.generators.random_accesses import run_access_seed
 from support.graphs import AVX2, AVX512, NARROW, depths, listed
+from support.kernels import run_python
 
 BY_LANE = {Op.LOAD_STRIDED, Op.STORE_STRIDED, Op.GATHER, Op.SCATTER}
 
@@ -226,3 +227,36 @@ def test_random_accesses_keep_their_results():
     counts, failures = zip(*map(run_access_seed, range(100, 116)), strict=True)
     assert not any(failures), next(filter(None, failures))
     assert {name for count in counts for name, _ in count} == {"strided", "recurrence"}
+
+
+@pytest.mark.parametrize("cpu", ["znver3", "icelake-server"])
+def test_constants_that_are_interleaved_into_one_store_compile(cpu):
+    """In a process of its own, since LLVM aborts on a stored shuffle of constants."""
+    printed = run_python(f"""
+        from support.compiled import program
+        target = "llvm -mcpu={cpu}"
+        fill = program(
+            'Y: T.Buffer((256, 4), "uint8")',
+            "for i in T.vectorized(256):\\n  for c in T.unroll(4):\\n    Y[i, c] = 255 if c == 3 else 7",
+        )
+        padded = lw.auto_schedule(lw.ops.matmul_int8(1000, 1000, 1000), target)
+        print([len(lw.build(each, target).source("asm")) > 0 for each in (fill, padded)])
+    """)
+    assert printed == "[True, True]"
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_interleaved_constants_keep_their_places(dtype):
+    func = program(
+        f'Y: T.Buffer((70, 4), "{dtype}")',
+        "for i in T.vectorized(70):\n  for c in T.unroll(4):\n    Y[i, c] = c * 3 + 1",
+    )
+    assert_matches_interpreter(func)
+
+
+def test_a_loop_of_unknown_length_gathers_one_register_at_a_time():
+    func = program(
+        'at: T.Buffer(("n",), "int32"), X: T.Buffer((99,)), Y: T.Buffer(("n",))',
+        "for k in T.vectorized(n):\n  Y[k] = X[at[k]]",
+    )
+    assert max(node.lanes for _, node in listed(func, AVX512) if node.op is Op.GATHER) == 16
