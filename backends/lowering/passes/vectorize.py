@@ -145,6 +145,8 @@ class _Chooser:
             and any(abs(view.stride(use) or 0) in (3, 4) for use in view.uses)
         ):
             registers = 1  # The shuffles of three or four channels, and their tables, take all the registers there are.
+        if extent.terms and Form.GATHERED in forms:
+            registers = 1  # Gathers set the pace at any width, and a sparse row mispredicts the end of each loop.
         shuffled = sum(_copies(use) for use, form in zip(view.uses, forms, strict=True) if form is Form.SHUFFLED)
         while registers > 1 and (
             registers * size > _WIDE_SIZE
