@@ -282,3 +282,15 @@ def test_a_single_column_of_any_size_is_read_as_whole_vectors():
     for m, n, k in ((13, 1, 37), (1, 1, 9), (3, 19, 5), (9, 90, 70), (131, 67, 3000)):
         a, b, _ = arguments_for(lw.ops.matmul("m", "n", "k"), m=m, n=n, k=k)
         np.testing.assert_array_equal(kernel(a, b), a @ b)
+
+
+@pytest.mark.parametrize(("length", "rows"), [(2560, 16), (2500, 32)])
+def test_no_more_rows_advance_together_than_their_cache_sets_hold(length, rows):
+    func = lw.parse(f"""
+@T.prim_func
+def main(Y: T.Buffer((1536, {length}), "float32")):
+    for i, j in T.grid(1536, {length - 1}):
+        Y[i, j + 1] = 0.9 * Y[i, j] + 0.1 * Y[i, j + 1]
+""")
+    loops = [stmt for stmt in walk(lw.auto_schedule(func, AVX512).mod["main"].body) if isinstance(stmt, For)]
+    assert [int(loop.extent) for loop in loops if loop.kind.value == "vectorized"] == [rows]

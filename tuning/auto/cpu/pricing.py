@@ -42,6 +42,8 @@ RAMP_BYTES = 768
 _PAGE_BYTES = 4096
 #: How much slower an array is read down its columns, a cache line from each row.
 _COLUMN_WALK = 6
+#: How much slower a step is whose lines have to come back from the second cache for each few elements.
+_EVICTED = 3
 #: A reduction of at most this many terms is a window, and is unrolled whole.
 WINDOW = 49
 #: The longest stride that is loaded as whole vectors.
@@ -291,6 +293,14 @@ def column_walk_factor(stage: PlainBlock, along: Axis) -> float:
     turned = {x.buffer for x in stage.operands if x.stride(along) % IRREGULAR * x.element_bytes >= RAMP_BYTES}
     share = sum(stage.touched[buffer] for buffer in turned) / max(stage.footprint, 1)
     return 1 + (_COLUMN_WALK - 1) * max(2 * share - 1, 0)
+
+
+def eviction_factor(stage: PlainBlock, context: Context, along: Axis, rows: int) -> float:
+    """What happens to a step that keeps a line of each of `rows` rows, if they crowd a few sets of the first cache."""
+    pitches = (x.stride(along) * x.element_bytes for x in stage.operands if 0 < x.stride(along) < IRREGULAR)
+    line, ways = context.target.cache_line_bytes, context.target.l1_bytes / _PAGE_BYTES
+    sets = min((_PAGE_BYTES // math.gcd(pitch, _PAGE_BYTES) for pitch in pitches if pitch >= line), default=rows)
+    return _EVICTED if rows / sets > ways else 1.0
 
 
 def handover_cycles(stage: PlainBlock, context: Context) -> float:

@@ -48,7 +48,10 @@ class DotProducts(Plan):
         (left, right), depth = stage.inputs, dot_depth(stage, context)
         left_copy, right_copy, write_back = _copy_with_padding(sch, stage, {along: tile.width, term: depth})
         _lay_out_panels(sch, right_copy, right, tile, term, depth)
-        if left.stride(term) != 1:
+        copies = [left_copy, right_copy, write_back]
+        if depth == 4 and left.stride(term) == 1 and not term.is_symbolic and term.extent % depth == 0:
+            sch.compute_inline(copies.pop(0))  # The instruction takes these bytes as they lie.
+        elif left.stride(term) != 1:
             last = left.find_dimension(term) or 0
             sch.transform_layout(left_copy, ("write", 0), lambda *at: (*at[:last], *at[last + 1 :], at[last]))
         for copy, operand in ((left_copy, left), (right_copy, right)):
@@ -69,7 +72,7 @@ class DotProducts(Plan):
         sch.unroll(vector)
         sch.vectorize(sch.get_loops(sch.decompose_reduction(stage.handle, step))[-1])
         sch.tensorize(lane, f"dot_{tile.lanes}x4_u8i8i32" if depth == 4 else f"dot_{tile.lanes}x2_i16i16i32")
-        return left_copy, right_copy, write_back
+        return copies
 
 
 def offer_dot_products(stage: PlainBlock, context: Context) -> Iterator[Offer]:

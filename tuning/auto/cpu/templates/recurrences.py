@@ -17,7 +17,7 @@ from loopwright.tuning.auto.cpu.plans import (
     share_among_threads,
     with_and_without_threads,
 )
-from loopwright.tuning.auto.cpu.pricing import LATENCY, Context, Cost, lanes_of, step_cycles
+from loopwright.tuning.auto.cpu.pricing import LATENCY, Context, Cost, eviction_factor, lanes_of, step_cycles
 from loopwright.tuning.auto.operands import Axis, points
 from loopwright.tuning.auto.plain_block import PlainBlock, plain_loops
 
@@ -79,10 +79,11 @@ def offer_recurrences(stage: PlainBlock, context: Context) -> Iterator[Offer]:
             chains = min(width, along.extent)
             copies = {along: ceildiv(chains, lanes) if vectorized else chains, last: steps}
             step = step_cycles(stage, copies, along if vectorized else None, lanes, {last, along})
+            step = max(step, steps * LATENCY * 1.5) * eviction_factor(stage, context, along, chains)
             count = points(stage.axes) / along.extent / steps * ceildiv(along.extent, width)
             # Short pieces of far rows are not prefetched.
             scattering = 1 + (stage.outputs[0].stride(along) == 1) * 16 * lanes / width
-            cost = Cost(count * max(step, steps * LATENCY * 1.5), context.pass_cycles(stage) * scattering)
+            cost = Cost(count * step, context.pass_cycles(stage) * scattering)
             tasks = points(free) // along.extent * ceildiv(along.extent, width)
             for threaded, shared in with_and_without_threads(cost, context.speedup(tasks)):
                 yield Offer(Recurrence(number_of(stage, along), vectorized, width, steps, threaded), shared)
