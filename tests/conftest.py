@@ -22,3 +22,12 @@ def no_recent_nests():
     LISTED.clear()
     LOWERED.clear()
     COMPILED.clear()
+
+
+@pytest.fixture
+def private_ray(monkeypatch, tmp_path_factory):
+    """Neither the user's cluster nor their token. A process holds on to its first token, so all tests share a home."""
+    home = tmp_path_factory.getbasetemp() / "home"
+    home.mkdir(exist_ok=True)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("HOME", str(home))

@@ -180,9 +180,7 @@ def test_any_label_is_stored_and_resumed():
     assert contest(strategies={MARKUP: "random"}, runner=Counting(last=1), database="runs.db").rows() == first.rows()
 
 
-def test_all_runs_on_ray_share_one_instance(tmp_path, monkeypatch):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
+def test_all_runs_on_ray_share_one_instance(tmp_path, private_ray):
     nodes = []
 
     def note_the_node(run):

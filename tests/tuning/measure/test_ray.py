@@ -14,11 +14,7 @@ from loopwright.tuning import Machine, RayRunner
 from loopwright.tuning.measure.ray_runner import choose_machine
 from support.searches import branching_space, small_matmul
 
-
-@pytest.fixture(autouse=True)
-def nothing_of_the_users(monkeypatch, tmp_path):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
+pytestmark = pytest.mark.usefixtures("private_ray")
 
 
 @pytest.mark.filterwarnings("ignore::loopwright.TuningWarning")
