@@ -150,7 +150,8 @@ def random_accesses_program(rng):
         itertools.chain([True], iter(lambda: rng.random() < 0.3, None)), rng.randint(2, 3)
     ):
         element = ", ".join(index if rng.random() < 0.7 else subscript("ijk") for index in usual)
-        condition = f"{subscript('ijk')} {rng.choice(['<', '<', '>=', '!='])} {extent()}"
+        tested = subscript("ijk")  # The parser would decide a condition on constants, and drop the access.
+        condition = f"{'k' if tested == '0' else tested} {rng.choice(['<', '<', '>=', '!='])} {extent()}"
         lines += [f"    for k in range({rng.choice([1, 4, extent()])}):"]
         lines += [f"        if {condition if rng.random() < 0.3 else 'True'}:"]
         lines += [f"            B[{element}] = 1" if is_store else f"            A[0] = B[{element}]"]
