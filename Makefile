@@ -15,7 +15,6 @@ START ?= 0
 FUZZ = $(BIN)/python tests/fuzz/run.py --start $(START)
 fuzz: export LOOPWRIGHT_FUZZ_START = $(START)
 fuzz: .venv/ready
-	$(FUZZ) --count $(N)
 	$(FUZZ) --accesses --count $$(($(N) / 4))
 	$(FUZZ) --borders --count $$(($(N) / 10))
 	$(FUZZ) --statements --count $$(($(N) / 5))
@@ -25,6 +24,7 @@ fuzz: .venv/ready
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q tests/trace -k fuzzed
 	LOOPWRIGHT_FUZZ_EXAMPLES=$(N) $(BIN)/pytest -q -n auto tests/fuzz/test_index_rules.py tests/fuzz/test_tiers.py tests/fuzz/test_tiled_chains.py
 	LOOPWRIGHT_FUZZ_EXAMPLES=$$(($(N) / 20)) $(BIN)/pytest -q -n auto tests/numbers/test_against_numpy.py
+	$(FUZZ) --count $(N)
 
 # The corpus runs one case at a time, so its groups run as two halves side by side.
 CORPUS ?= ../shared/corpus

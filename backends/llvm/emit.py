@@ -13,6 +13,7 @@ from loopwright.backends import abi
 from loopwright.backends.llvm.emit_dots import DotWriter
 from loopwright.backends.llvm.emit_extremes import ExtremeWriter
 from loopwright.backends.llvm.emit_memory import MemoryWriter
+from loopwright.backends.llvm.emit_shuffles import ShuffleWriter
 from loopwright.backends.llvm.emit_values import MathLibrary, ValueWriter, address_text, name, typed
 from loopwright.backends.llvm.math.definitions import define_math
 from loopwright.backends.llvm.types import type_text
@@ -134,6 +135,7 @@ class _Function(FunctionWriter):
         self._handlers |= {
             **DotWriter(self._values, target.features).handlers,
             **ExtremeWriter(self._values, target).handlers,
+            **ShuffleWriter(self._values, target).handlers,
             **MemoryWriter(self._values, target, self._start_block).handlers,
             Op.ADDRESS: self._address,
             Op.HEAP: self._heap,

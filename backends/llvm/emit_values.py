@@ -59,6 +59,12 @@ def positions_text(positions: tuple[int, ...]) -> str:
     )
 
 
+def shuffle_text(node: Node) -> str:
+    first = node.operands[0]
+    second = typed(node.operands[1]) if len(node.operands) > 1 else f"{type_text(first.dtype, first.lanes)} poison"
+    return f"shufflevector {typed(first)}, {second}, {positions_text(node.argument)}"
+
+
 class ValueWriter:
     """Appends to `lines`, and collects in `declarations` what those need, by symbol."""
 
@@ -81,7 +87,7 @@ class ValueWriter:
             Op.EXTRACT: lambda node: self.define(
                 node, f"extractelement {typed(node.operands[0])}, i32 {node.argument}"
             ),
-            Op.SHUFFLE: self._shuffle,
+            Op.SHUFFLE: lambda node: self.define(node, shuffle_text(node)),
             Op.ANY: self._any,
             Op.ADDRESS: lambda node: self.define(node, address_text(node)),
         }
@@ -161,11 +167,6 @@ class ValueWriter:
         kind = type_text(node.dtype, node.lanes)
         first = self.define(node, f"insertelement {kind} poison, {typed(node.operands[0])}, i32 0", ".first")
         self.define(node, f"shufflevector {kind} {first}, {kind} poison, <{node.lanes} x i32> zeroinitializer")
-
-    def _shuffle(self, node: Node) -> None:
-        first = node.operands[0]
-        second = typed(node.operands[1]) if len(node.operands) > 1 else f"{type_text(first.dtype, first.lanes)} poison"
-        self.define(node, f"shufflevector {typed(first)}, {second}, {positions_text(node.argument)}")
 
     def _any(self, node: Node) -> None:
         mask = node.operands[0]

@@ -260,3 +260,19 @@ def test_a_loop_of_unknown_length_gathers_one_register_at_a_time():
         "for k in T.vectorized(n):\n  Y[k] = X[at[k]]",
     )
     assert max(node.lanes for _, node in listed(func, AVX512) if node.op is Op.GATHER) == 16
+
+
+def test_repeated_bytes_that_are_transposed_compile_for_zen():
+    """In a process of its own, with an alarm, since LLVM could go round in circles on them."""
+    printed = run_python("""
+        import signal
+        from support.compiled import program
+        signal.alarm(60)
+        func = program(
+            'Y: T.Buffer((1024,), "uint8"), B: T.Buffer((37,), "uint8")',
+            "for c in T.unroll(16):\\n  for x in T.vectorized(64):\\n    if x // 4 != 1:\\n"
+            "      Y[x * 16 + 15 - c] = B[x // 3] + B[x // 3 + c]",
+        )
+        print("vpermb" in lw.build(func, "llvm -mcpu=znver4").source("asm"))
+    """)
+    assert printed == "True"
