@@ -121,8 +121,21 @@ class MemoryWriter:
             self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {size}")
             return
         symbol = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
-        arguments = _argument(value), ("ptr", pointer), ("i32", str(size)), _argument(node.operands[2])
+        is_narrow = is_integer(value.dtype) and size < 8 and "avx512f" in self._target.features
+        stored = self._hidden(node, value) if is_narrow else _argument(value)
+        arguments = stored, ("ptr", pointer), ("i32", str(size)), _argument(node.operands[2])
         self._lines.append("  " + self._values.call("void", symbol, *arguments))
+
+    def _hidden(self, store: Node, value: Node) -> tuple[str, str]:
+        """The value, xored with a zero that LLVM cannot see.
+
+        LLVM 22 merges a truncation into a masked store. If it then finds one active lane, it stores the wide element.
+        """
+        element, kind = type_text(value.dtype), type_text(value.dtype, value.lanes)
+        zero = self._define(store, f'call {element} asm "", "=r,0"({element} 0) memory(none)', ".zero")
+        first = self._define(store, f"insertelement {kind} poison, {element} {zero}, i32 0", ".first")
+        spread = f"shufflevector {kind} {first}, {kind} poison, <{value.lanes} x i32> zeroinitializer"
+        return kind, self._define(store, f"xor {typed(value)}, {self._define(store, spread, '.zeros')}", ".hidden")
 
     def _store_strided(self, node: Node) -> None:
         value = node.operands[1]

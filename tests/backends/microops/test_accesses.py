@@ -276,3 +276,15 @@ def test_repeated_bytes_that_are_transposed_compile_for_zen():
         print("vpermb" in lw.build(func, "llvm -mcpu=znver4").source("asm"))
     """)
     assert printed == "True"
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("int32", "uint8"), ("int32", "int16")])
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_a_narrowed_value_under_a_mask_of_one_lane_leaves_its_neighbours(wide, narrow, lanes):
+    """Only a CPU with AVX-512 can fail this."""
+    func = program(
+        f'X: T.Buffer((128,), "{wide}"), Y: T.Buffer((128,), "{narrow}")',
+        f"for i in T.unroll(3):\n  for j in T.vectorized({lanes}):\n    if i * {lanes} + j <= {2 * lanes}:\n"
+        f"      Y[i * {lanes} + j] = X[i * {lanes} + j] * 77777",
+    )
+    assert_matches_interpreter(func)
