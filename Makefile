@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LAYERS := ir trace schedule backends tuning
+LAYERS := ir trace schedule backends tuning models
 
 .PHONY: demo test lint typed corpus fuzz bench bench-wide clean
 

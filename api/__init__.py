@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loopwright import tuning, tvm
+from loopwright import models, tuning, tvm
 from loopwright.auto_scheduling import auto_schedule
 from loopwright.backends.kernel import Kernel
 from loopwright.backends.targets.cpu import Target
@@ -88,6 +88,7 @@ __all__ = [
     "from_layout",
     "interpret",
     "jit",
+    "models",
     "ops",
     "parse",
     "parse_target",

@@ -1,0 +1,1 @@
+"""Rewrites of a graph. Each pass is a set of rules that `rewriting` applies while it builds the graph again."""

@@ -1,0 +1,68 @@
+"""What follows a product: a scale goes into its weights, and a reshape of its rows goes in front of it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from loopwright.ir.dtypes import computed_in, is_float
+from loopwright.models.graph import Node, Tensor
+from loopwright.models.operators import elementwise as each
+from loopwright.models.operators.declare import Kind
+from loopwright.models.operators.products import matrix_product
+from loopwright.models.operators.views import reshape, reshaped
+from loopwright.models.operators.windows import convolution
+from loopwright.models.passes.rewriting import Rewriter, made_by
+from loopwright.models.sizes import Shape
+
+
+def scale_weights(graph: Rewriter, node: Node) -> Tensor | None:
+    """A batch norm after a convolution becomes other weights and a bias."""
+    if node.operator is not each.multiply or not _is_by_column(scale := node.operands[1], node.operands[0]):
+        return None
+    x = node.operands[0]
+    if not is_float(x.dtype) or computed_in(x.dtype) != x.dtype or scale.data is None or scale.data.size == 1:
+        return None
+    return _scaled(graph, x, scale) if np.isfinite(scale.data).all() else None
+
+
+def _scaled(graph: Rewriter, x: Tensor, scale: Tensor) -> Tensor | None:
+    if graph.is_shared(x):
+        return None
+    if (node := made_by(x, each.add)) and _is_by_column(bias := node.operands[1], node.operands[0]):
+        scaled = _scaled(graph, node.operands[0], scale)
+        return scaled and each.add(scaled, each.multiply(bias, scale))
+    if (node := made_by(x, convolution, matrix_product)) and (weights := node.operands[1]).data is not None:
+        if weights.dtype == scale.dtype:
+            return node.operator(node.operands[0], each.multiply(weights, reshape(scale, [-1])), **node.attributes)
+    return None
+
+
+def reshape_rows_first(graph: Rewriter, node: Node) -> Tensor | None:
+    """Exporters flatten the rows for a matmul and restore them after it, which would part it from its epilogue."""
+    if node.operator is not reshaped:
+        return None
+    x, shape = node.operands[0], node.attributes["shape"]
+    return _with_shape(graph, x, shape) if x.ndim > 1 and len(shape) > 1 and shape[-1] == x.shape[-1] else None
+
+
+def _with_shape(graph: Rewriter, x: Tensor, shape: Shape) -> Tensor | None:
+    if (node := x.node) is None or graph.is_shared(x):
+        return None
+    first, *others = node.operands
+    if node.operator is matrix_product and others[0].ndim == 2:
+        return matrix_product(reshape(first, (*shape[:-1], first.shape[-1])), others[0], **node.attributes)
+    if node.operator.kind is Kind.ELEMENTWISE and all(_is_by_column(other, first) for other in others):
+        inner = _with_shape(graph, first, shape)
+        return inner and node.operator(
+            inner, *(reshape(other, other.shape[-1:]) for other in others), **node.attributes
+        )
+    return None
+
+
+def _is_by_column(constant: Tensor, x: Tensor) -> bool:
+    """Whether it is a constant that differs only along the last axis of `x`, and leaves that shape as it is."""
+    is_row = set(constant.shape[:-1]) <= {1} and set(constant.shape[-1:]) <= {1, *x.shape[-1:]}
+    return constant.is_constant and is_row and constant.ndim <= x.ndim
+
+
+EPILOGUE_RULES = (scale_weights, reshape_rows_first)
