@@ -46,7 +46,7 @@ def build(
         raise ArgumentError("database= and schedules= are for models; lw.jit takes a database for a program")
     program = x.mod if isinstance(x, Schedule) else x
     if not isinstance(program, PrimFunc | IRModule) or not has_requests(program):
-        return backends.build(x, target)
+        return backends.build(x, target)  # type: ignore[arg-type]  # A type guard does not narrow when it fails.
     sch = Schedule(program, seed=0)
     carry_out_requests(sch)
     return backends.build(sch.mod if isinstance(program, IRModule) else sch.mod["main"], target)

@@ -180,7 +180,7 @@ def _unpacks_weights(node: Node) -> bool:
     """Narrow weights stay narrow in memory, and are converted where they are read."""
     source, result = node.operands[0], node.results[0]
     is_conversion = node.operator is convert or (node.operator.kind is Kind.VIEW and node.operator.on_arrays is None)
-    return is_conversion and count(source.shape) > _SMALL and result.nbytes > source.nbytes
+    return is_conversion and bool(count(source.shape) > _SMALL and result.nbytes > source.nbytes)
 
 
 def _holds_size(value: Any) -> bool:

@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 from loopwright.ir.arith.index import Extreme, Index, constant, extreme, factors_of, of_atom, parts, product, to_index
 from loopwright.ir.arith.ranges import Ranges
-from loopwright.ir.builders.values import Value
+from loopwright.ir.builders.values import Value, combine
 from loopwright.ir.expr import Var
 from loopwright.models.errors import ModelError
 
@@ -57,7 +57,7 @@ class Size(Value):
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Value) and not isinstance(other, Size):
-            return Value.__eq__(self, other)
+            return combine("==", self, other)
         return isinstance(other, Size) and self.index == other.index
 
     def __ne__(self, other: object) -> Any:
@@ -85,7 +85,7 @@ def shape_of(tensor: Any) -> Shape:
 
 
 def count(shape: Sequence[Extent]) -> Extent:
-    total: Extent = math.prod(shape)  # type: ignore[arg-type]
+    total: Extent = math.prod(shape)
     return total
 
 
@@ -214,7 +214,7 @@ class Assumptions:
 
 
 def _find_idle_clamp(gap: Index) -> Index | None:
-    """The fact that decides a minimum or maximum in `gap` so that it vanishes, as when a table is sliced to a length."""
+    """The fact that decides a minimum or maximum so that `gap` vanishes, as when a table is sliced to a length."""
     for clamp in _clamps_in(gap):
         for taken, other in ((clamp.a, clamp.b), (clamp.b, clamp.a)):
             fact = other - taken if clamp.op == "min" else taken - other

@@ -14,9 +14,9 @@ from loopwright.backends.targets.gpu import GpuTarget
 from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.builders import te
 from loopwright.ir.builders.values import Value, as_items
-from loopwright.ir.expr import Var, find_constant
+from loopwright.ir.expr import Buffer, Var, find_constant
 from loopwright.ir.lazy import cached_property
-from loopwright.ir.stmt import PrimFunc
+from loopwright.ir.stmt import Block, PrimFunc
 from loopwright.ir.transform.map_accesses import map_accesses
 from loopwright.ir.visit import size_variables
 from loopwright.models.fusion import Group
@@ -195,9 +195,11 @@ def _find_inlined(outline: _Outline) -> set[Tensor]:
             readers[operand].append(node)
 
     def is_link(tensor: Tensor) -> bool:
-        (reader, *others), node = readers.get(tensor) or [None], tensor.node
-        is_chain = node and reader and node.operator.kind is reader.operator.kind is Kind.ELEMENTWISE
-        return bool(is_chain and reader and not others and count(reader.results[0].shape) == count(tensor.shape))
+        if tensor.node is None or len(readers[tensor]) != 1:
+            return False
+        (reader,) = readers[tensor]
+        is_chain = tensor.node.operator.kind is reader.operator.kind is Kind.ELEMENTWISE
+        return is_chain and count(reader.results[0].shape) == count(tensor.shape)
 
     results = (result for node in outline.nodes for result in node.results if result not in outline.results)
     return {result for result in results if result.is_constant or is_link(result)}
@@ -208,17 +210,16 @@ def _assemble(params: Mapping[str, te.Tensor], outline: _Outline, name: str) -> 
     whole = {extent for tensor in params.values() for extent in map(as_extent, tensor.shape)}
     scalars = [Value(var) for var in _sizes_in(outline) if as_extent(Value(var)) not in whole]
     func = te.create_prim_func([*scalars, *params.values()], name)
-    buffers = [param for param in func.params if not isinstance(param, Var)]
-    renamed = {
-        old: attrs.evolve(old, name=label) for old, label in zip(buffers, params, strict=True) if old.name != label
-    }
-    root = map_accesses(func.body, buffers=renamed)
-    func = attrs.evolve(func, params=tuple(renamed.get(param, param) for param in func.params), body=root)
+    arrays = [param for param in func.params if isinstance(param, Buffer)]
+    named = {old: attrs.evolve(old, name=label) for old, label in zip(arrays, params, strict=True)}
+    root = map_accesses(func.body, buffers=named)
+    assert isinstance(root, Block)
+    func = attrs.evolve(func, params=(*func.params[: len(scalars)], *named.values()), body=root)
     return func.with_constants(*(label for label in params if label.startswith("w")))
 
 
 def _sizes_in(outline: _Outline) -> list[Var]:
-    extents = [size for node in outline.nodes for size in node.sizes]
+    extents: list[Any] = [size for node in outline.nodes for size in node.sizes]
     for leaf in outline.leaves:
         extents += [*leaf.shape, *(leaf.data.flat if leaf.data is not None and leaf.data.dtype == object else ())]
     return variables_in(*extents)

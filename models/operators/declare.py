@@ -28,6 +28,7 @@ class Traced:
     """A tensor of a graph. Its `builder` makes a node of each operator that is called on it."""
 
     builder: Any
+    dtype: str
 
 
 class Kind(enum.Enum):
@@ -99,7 +100,7 @@ def _as_tensor(operand: Any) -> te.Tensor:
 
 
 class Formula(te.Tensor):
-    """A stage that remembers its formula. If it `is_inlined`, readers use that, and the stage itself is not computed."""
+    """A stage that remembers its formula. If it `is_inlined`, readers use that in place of the stage."""
 
     def __init__(self, stage: te.Tensor, element: Callable[..., Any], is_inlined: bool) -> None:
         super().__init__(stage.buffer)
@@ -112,12 +113,12 @@ class Formula(te.Tensor):
         return Formula(self, self.element, True)
 
 
-def stage(shape: Sequence[Extent], element: Callable[..., Any], name: str) -> Formula:
+def stage(shape: Sequence[int | Value], element: Callable[..., Any], name: str) -> Formula:
     """`te.compute`, for a formula that is no reduction."""
     return Formula(te.compute(shape, lambda *at: element(*at), name), element, False)
 
 
-def view(shape: Sequence[Extent], element: Callable[..., Any], name: str) -> Formula:
+def view(shape: Sequence[int | Value], element: Callable[..., Any], name: str) -> Formula:
     """A tensor that is computed only if it is an output."""
     return stage(shape, element, name).inlined()
 

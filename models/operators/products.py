@@ -76,8 +76,8 @@ def attention(
 ) -> AnyTensor:
     """Scaled dot-product attention on [..., heads, tokens, depth]. Keys and values may have fewer heads.
 
-    A boolean `mask` says which keys a query may see, and any other is added to the scores. With `causal_offset`, query i
-    sees the keys up to i + `causal_offset`, which is the length of a cache. A query that sees no key gives zeros.
+    A boolean `mask` says which keys a query may see, and any other is added to the scores. With `causal_offset`, which
+    is the length of a cache, query i sees the keys up to i + `causal_offset`. A query that sees no key gives zeros.
     """
     shape = shape_of(queries)
     if queries.ndim > 2 and isinstance(heads := shape[-3], int) and heads > 1:

@@ -11,11 +11,11 @@ from loopwright.models.operators.declare import Kind
 from loopwright.models.operators.products import matrix_product
 from loopwright.models.operators.views import reshape, reshaped
 from loopwright.models.operators.windows import convolution
-from loopwright.models.passes.rewriting import Rewriter, made_by
+from loopwright.models.passes.rewriting import Replacement, Rewriter, made_by
 from loopwright.models.sizes import Shape
 
 
-def scale_weights(graph: Rewriter, node: Node) -> Tensor | None:
+def scale_weights(graph: Rewriter, node: Node) -> Replacement:
     """A batch norm after a convolution becomes other weights and a bias."""
     if node.operator is not each.multiply or not _is_by_column(scale := node.operands[1], node.operands[0]):
         return None
@@ -25,19 +25,19 @@ def scale_weights(graph: Rewriter, node: Node) -> Tensor | None:
     return _scaled(graph, x, scale) if np.isfinite(scale.data).all() else None
 
 
-def _scaled(graph: Rewriter, x: Tensor, scale: Tensor) -> Tensor | None:
+def _scaled(graph: Rewriter, x: Tensor, scale: Tensor) -> Replacement:
     if graph.is_shared(x):
         return None
     if (node := made_by(x, each.add)) and _is_by_column(bias := node.operands[1], node.operands[0]):
         scaled = _scaled(graph, node.operands[0], scale)
         return scaled and each.add(scaled, each.multiply(bias, scale))
-    if (node := made_by(x, convolution, matrix_product)) and (weights := node.operands[1]).data is not None:
-        if weights.dtype == scale.dtype:
-            return node.operator(node.operands[0], each.multiply(weights, reshape(scale, [-1])), **node.attributes)
-    return None
+    node = made_by(x, convolution, matrix_product)
+    if node is None or (weights := node.operands[1]).data is None or weights.dtype != scale.dtype:
+        return None
+    return node.operator(node.operands[0], each.multiply(weights, reshape(scale, [-1])), **node.attributes)
 
 
-def reshape_rows_first(graph: Rewriter, node: Node) -> Tensor | None:
+def reshape_rows_first(graph: Rewriter, node: Node) -> Replacement:
     """Exporters flatten the rows for a matmul and restore them after it, which would part it from its epilogue."""
     if node.operator is not reshaped:
         return None
@@ -45,7 +45,7 @@ def reshape_rows_first(graph: Rewriter, node: Node) -> Tensor | None:
     return _with_shape(graph, x, shape) if x.ndim > 1 and len(shape) > 1 and shape[-1] == x.shape[-1] else None
 
 
-def _with_shape(graph: Rewriter, x: Tensor, shape: Shape) -> Tensor | None:
+def _with_shape(graph: Rewriter, x: Tensor, shape: Shape) -> Replacement:
     if (node := x.node) is None or graph.is_shared(x):
         return None
     first, *others = node.operands

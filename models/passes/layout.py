@@ -10,7 +10,7 @@ from loopwright.models.graph import Node, Tensor
 from loopwright.models.operators import copies, reductions, views
 from loopwright.models.operators.declare import Kind
 from loopwright.models.operators.elementwise import broadcast_shape, copy
-from loopwright.models.passes.rewriting import Rewriter, made_by
+from loopwright.models.passes.rewriting import Replacement, Rewriter, made_by
 
 #: The operators that keep the rank, with their attributes that name an axis and those that have an entry for each.
 _KEEPING_AXES = {
@@ -19,7 +19,7 @@ _KEEPING_AXES = {
 }
 
 
-def join_transposes(graph: Rewriter, node: Node) -> Tensor | None:
+def join_transposes(graph: Rewriter, node: Node) -> Replacement:
     if node.operator is not views.transposed:
         return None
     (x,), order = node.operands, _order_of(node)
@@ -29,12 +29,12 @@ def join_transposes(graph: Rewriter, node: Node) -> Tensor | None:
     return views.reshape(x, [x.shape[axis] for axis in order]) if moved == sorted(moved) and x.data is None else None
 
 
-def join_reshapes(graph: Rewriter, node: Node) -> Tensor | None:
+def join_reshapes(graph: Rewriter, node: Node) -> Replacement:
     inner = made_by(node.operands[0], views.reshaped) if node.operator is views.reshaped else None
     return inner and views.reshape(inner.operands[0], node.attributes["shape"])
 
 
-def pass_elementwise(graph: Rewriter, node: Node) -> Tensor | None:
+def pass_elementwise(graph: Rewriter, node: Node) -> Replacement:
     """Its largest operands decide. The smaller ones are transposed to suit them."""
     if node.operator.kind is not Kind.ELEMENTWISE or node.operator is copy:
         return None
@@ -46,7 +46,7 @@ def pass_elementwise(graph: Rewriter, node: Node) -> Tensor | None:
     return views.transpose(node.operator(*operands, **node.attributes), order)
 
 
-def pass_keeping_axes(graph: Rewriter, node: Node) -> Tensor | None:
+def pass_keeping_axes(graph: Rewriter, node: Node) -> Replacement:
     if node.operator not in _KEEPING_AXES:
         return None
     order = _common_order([each for each in node.operands if each.ndim and not each.is_constant])
@@ -59,7 +59,7 @@ def pass_keeping_axes(graph: Rewriter, node: Node) -> Tensor | None:
     return views.transpose(node.operator(*operands, **attributes), order)
 
 
-def pass_slice(graph: Rewriter, node: Node) -> Tensor | None:
+def pass_slice(graph: Rewriter, node: Node) -> Replacement:
     if node.operator is not views.sliced or not (inner := made_by(node.operands[0], views.transposed)):
         return None
     order = _order_of(inner)
@@ -67,7 +67,7 @@ def pass_slice(graph: Rewriter, node: Node) -> Tensor | None:
     return views.transpose(views.sliced(inner.operands[0], **attributes), order)
 
 
-def pass_reduction(graph: Rewriter, node: Node) -> Tensor | None:
+def pass_reduction(graph: Rewriter, node: Node) -> Replacement:
     """Not for the position of an extreme among several axes, which counts in their order."""
     if node.operator is not reductions.reduced or not (inner := made_by(node.operands[0], views.transposed)):
         return None
@@ -79,7 +79,7 @@ def pass_reduction(graph: Rewriter, node: Node) -> Tensor | None:
     return views.transpose(reductions.reduced(inner.operands[0], how=how, axes=axes), _ranks(kept))
 
 
-def pass_reshape(graph: Rewriter, node: Node) -> Tensor | None:
+def pass_reshape(graph: Rewriter, node: Node) -> Replacement:
     """It passes if the axes that it merges are neighbours in memory, as an image's rows and columns are."""
     if node.operator is not views.reshaped or not (inner := made_by(node.operands[0], views.transposed)):
         return None

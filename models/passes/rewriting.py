@@ -7,11 +7,13 @@ from typing import Any
 
 from loopwright.ir.builders.values import as_items
 from loopwright.models.graph import Builder, Graph, Node, Tensor
-from loopwright.models.operators.declare import Kind, Operator
+from loopwright.models.operators.declare import AnyTensor, Kind, Operator
 from loopwright.models.sizes import Assumptions
 
-#: Gives what stands for a node whose results do not exist yet, or None. The nodes that it makes meet the rules too.
-Rule = Callable[["Rewriter", Node], "Tensor | None"]
+#: The tensor that stands for a node's result, or None.
+Replacement = AnyTensor
+#: It sees a node whose results do not exist yet. The nodes that it makes meet the rules too.
+Rule = Callable[["Rewriter", Node], Replacement]
 
 
 class Rewriter(Builder):

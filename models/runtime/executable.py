@@ -126,5 +126,5 @@ def _restore(
     if is_foreign or version != compiler_version():
         pieces = (Piece.of(restore_function(piece.text, "main"), target) for piece in wiring.pieces)
         wiring = attrs.evolve(wiring, pieces=tuple(pieces))
-    assert isinstance(memory := whole.params[0], Buffer)
+    memory = Buffer("weights", (), "uint8")
     return ModelKernel(whole, target, wiring, own_copy(memory, weights), facts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 
 import attrs
@@ -58,7 +59,7 @@ def _weights_of(use: Use) -> dict[str, Array]:
 
 
 def _allocate(types: Sequence[tuple[tuple[int, ...], str]]) -> tuple[Array, list[Array]]:
-    lengths = [8 * len(types), *(np.prod(shape, dtype=np.int64) * np.dtype(dtype).itemsize for shape, dtype in types)]
+    lengths = [8 * len(types), *(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in types)]
     *offsets, total = np.cumsum([-(-length // ALIGNMENT) * ALIGNMENT for length in lengths]).tolist()
     memory = aligned_zeros(Buffer("weights", (integer(max(total, 1)),), "uint8"))
     memory[: lengths[0]].view(np.int64)[...] = offsets

@@ -43,9 +43,9 @@ class Call:
 
 @attrs.frozen
 class Wiring:
-    """The first call stores the arena's bytes in the word after `table`, which points there. The arena is the next word.
+    """The frame has `words` in all, of which `slots` are given.
 
-    The frame has `words` in all, of which `slots` are given.
+    The word `table` points at the next, where the first call stores the arena's bytes. The arena's address follows.
     """
 
     pieces: tuple[Piece, ...]
