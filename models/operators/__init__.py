@@ -4,6 +4,7 @@ x, w = te.placeholder((128, 384), name="x"), te.placeholder((1536, 384), name="w
 func = te.create_prim_func([x, w, ops.gelu(ops.linear(x, w))])
 """
 
+from loopwright.models.operators.contractions import einsum
 from loopwright.models.operators.copies import concat, pad, take, take_along
 from loopwright.models.operators.elementwise import (
     absolute,
@@ -68,6 +69,7 @@ from loopwright.models.operators.elementwise import (
     trunc,
     where,
 )  # fmt: skip
+from loopwright.models.operators.indexing import flip, gather_points, triangle
 from loopwright.models.operators.products import attention, linear, matmul, rotary
 from loopwright.models.operators.reductions import (
     batch_norm,
@@ -79,6 +81,9 @@ from loopwright.models.operators.reductions import (
     rms_norm,
     softmax,
 )  # fmt: skip
+from loopwright.models.operators.resizing import resize
+from loopwright.models.operators.scans import cumprod, cumsum
+from loopwright.models.operators.transposed import conv_transpose
 from loopwright.models.operators.views import (
     expand,
     move_axis,
@@ -96,11 +101,12 @@ from loopwright.models.operators.windows import average_pool, conv, max_pool
 __all__ = [
     "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "attention", "average_pool",
     "batch_norm", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "clip", "concat", "conv",
-    "cos", "cosh", "divide", "equal", "erf", "exp", "expand", "expm1", "floor", "floor_divide", "fmod", "gelu",
-    "gelu_tanh", "greater", "greater_equal", "group_norm", "isinf", "isnan", "layer_norm", "left_shift", "less",
-    "less_equal", "linear", "log", "log1p", "log2", "log_softmax", "matmul", "max_pool", "maximum", "mean", "minimum",
-    "move_axis", "multiply", "narrow", "negative", "not_equal", "pad", "power", "ramp", "reduce", "relu", "remainder",
-    "reshape", "right_shift", "rint", "rms_norm", "rotary", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh",
-    "softmax", "softplus", "split", "sqrt", "squeeze", "subtract", "take", "take_along", "tan", "tanh", "tile",
-    "transpose", "trunc", "unsqueeze", "where",
+    "conv_transpose", "cos", "cosh", "cumprod", "cumsum", "divide", "einsum", "equal", "erf", "exp", "expand", "expm1",
+    "flip", "floor", "floor_divide", "fmod", "gather_points", "gelu", "gelu_tanh", "greater", "greater_equal",
+    "group_norm", "isinf", "isnan", "layer_norm", "left_shift", "less", "less_equal", "linear", "log", "log1p", "log2",
+    "log_softmax", "matmul", "max_pool", "maximum", "mean", "minimum", "move_axis", "multiply", "narrow", "negative",
+    "not_equal", "pad", "power", "ramp", "reduce", "relu", "remainder", "reshape", "resize", "right_shift", "rint",
+    "rms_norm", "rotary", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "split", "sqrt",
+    "squeeze", "subtract", "take", "take_along", "tan", "tanh", "tile", "transpose", "triangle", "trunc", "unsqueeze",
+    "where",
 ]  # fmt: skip

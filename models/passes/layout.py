@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopwright.models.graph import Node, Tensor
-from loopwright.models.operators import copies, reductions, views
+from loopwright.models.operators import copies, reductions, resizing, views
 from loopwright.models.operators.declare import Kind
 from loopwright.models.operators.elementwise import broadcast_shape, copy
 from loopwright.models.passes.rewriting import Replacement, Rewriter, made_by
@@ -16,6 +16,8 @@ from loopwright.models.passes.rewriting import Replacement, Rewriter, made_by
 _KEEPING_AXES = {
     copies.concatenated: (("axis",), ()),
     copies.padded: ((), ("before", "after")),
+    resizing.nearest: (("axis",), ()),
+    resizing.interpolated: (("axis",), ()),
 }
 
 
