@@ -31,10 +31,12 @@ class Model:
         name: str = "model",
         likely: Mapping[str, int] | None = None,
         fixed: Mapping[str, int] | None = None,
+        allows_winograd: bool = True,
     ) -> None:
         self.name, self._importer, self._fixed = name, importer, dict(fixed or {})
+        self._allows_winograd = allows_winograd
         with collecting_rarely():
-            self.graph = read_graph(importer, self._fixed)
+            self.graph = read_graph(importer, self._fixed, allows_winograd)
         shapes = [each.shape for each in self.graph.inputs]
         batches = {str(shape[0]) for shape in shapes if len(shape) > 1 and isinstance(shape[0], Size)}
         names = [var.name for var in variables_in(*(extent for shape in shapes for extent in shape))]
@@ -69,7 +71,11 @@ class Model:
 
     def specialize(self, /, **sizes: int) -> Model:
         """The model with these symbolic sizes fixed. It takes only such inputs, and is often faster on them."""
-        return Model(self._importer, self.name, self.sizes, self._fixed | self._checked(sizes))
+        return Model(self._importer, self.name, self.sizes, self._fixed | self._checked(sizes), self._allows_winograd)
+
+    def without_winograd(self) -> Model:
+        """The model with every convolution summed directly. It is slower, but an infinity spoils no neighbour."""
+        return Model(self._importer, self.name, self.sizes, self._fixed, allows_winograd=False)
 
     def expecting(self, /, **sizes: int) -> Model:
         """The model with its tasks scheduled and tuned for these values of its sizes. It still takes any others."""

@@ -31,6 +31,7 @@ from loopwright.schedule.schedule import Schedule
 _TITLES = {
     "matrix_product": "matmul",
     "convolution": "conv",
+    "winograd": "conv",
     "pooled": "pool",
     "taken": "take",
     "concatenated": "concat",

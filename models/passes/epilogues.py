@@ -1,4 +1,4 @@
-"""What follows a product: a scale goes into its weights, and a reshape of its rows goes in front of it."""
+"""What stands around a product: scales go into its weights or behind it, and a reshape of its rows in front."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from loopwright.models.graph import Node, Tensor
 from loopwright.models.operators import elementwise as each
 from loopwright.models.operators.declare import Kind
 from loopwright.models.operators.products import matrix_product
-from loopwright.models.operators.views import reshape, reshaped
+from loopwright.models.operators.views import reshape, reshaped, transposed
 from loopwright.models.operators.windows import convolution
 from loopwright.models.passes.rewriting import Replacement, Rewriter, made_by
 from loopwright.models.sizes import Shape
@@ -35,6 +35,31 @@ def _scaled(graph: Rewriter, x: Tensor, scale: Tensor) -> Replacement:
     if node is None or (weights := node.operands[1]).data is None or weights.dtype != scale.dtype:
         return None
     return node.operator(node.operands[0], each.multiply(weights, reshape(scale, [-1])), **node.attributes)
+
+
+def scale_afterwards(graph: Rewriter, node: Node) -> Replacement:
+    """Attention scales its queries and keys, and divides its weights by their sum. On a result, that costs no pass."""
+    if node.operator is not matrix_product or any(
+        x.is_constant or x.dtype != node.attributes["dtype"] for x in node.operands
+    ):
+        return None
+    for place, operand in enumerate(node.operands):
+        view = made_by(operand, transposed)
+        scaled = view.operands[0] if view else operand
+        if (product := made_by(scaled, each.multiply)) is None or graph.is_shared(scaled):
+            continue
+        x, factor = product.operands
+        is_softmax = (place, view) == (0, None) and made_by(x, each.exp) and factor.shape == (*x.shape[:-1], 1)
+        if is_softmax or (
+            factor.data is not None
+            and is_float(factor.dtype)
+            and not factor.ndim
+            and 2**-16 <= abs(factor.data) <= 2**16
+        ):
+            operands = list(node.operands)
+            operands[place] = transposed(x, **view.attributes) if view else x
+            return each.multiply(matrix_product(*operands, **node.attributes), factor)
+    return None
 
 
 def reshape_rows_first(graph: Rewriter, node: Node) -> Replacement:
@@ -65,4 +90,4 @@ def _is_by_column(constant: Tensor, x: Tensor) -> bool:
     return constant.is_constant and is_row and constant.ndim <= x.ndim
 
 
-EPILOGUE_RULES = (scale_weights, reshape_rows_first)
+EPILOGUE_RULES = (scale_weights, scale_afterwards, reshape_rows_first)
