@@ -14,8 +14,19 @@ if TYPE_CHECKING:
     from loopwright.models.runtime.executable import ModelKernel
     from loopwright.models.runtime.report import ModelReport
     from loopwright.models.tasks import Task
+    from loopwright.models.tuning.result import ModelProgress, ModelTuningResult
 
-__all__ = ["Model", "ModelError", "ModelKernel", "ModelReport", "Task", "from_onnx", "operators"]
+__all__ = [
+    "Model",
+    "ModelError",
+    "ModelKernel",
+    "ModelProgress",
+    "ModelReport",
+    "ModelTuningResult",
+    "Task",
+    "from_onnx",
+    "operators",
+]
 
 _NAMES_BY_MODULE = {
     "errors": ("ModelError",),
@@ -24,6 +35,7 @@ _NAMES_BY_MODULE = {
     "runtime.executable": ("ModelKernel",),
     "runtime.report": ("ModelReport",),
     "tasks": ("Task",),
+    "tuning.result": ("ModelProgress", "ModelTuningResult"),
 }
 _load, __dir__ = load_later(globals(), _NAMES_BY_MODULE)
 

@@ -19,7 +19,7 @@ from loopwright.ir.atomic_write import replacing
 from loopwright.ir.expr import Buffer, Var
 
 
-def add_input_option(parser: argparse.ArgumentParser) -> None:
+def add_input_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--input",
         action="extend",

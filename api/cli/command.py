@@ -48,8 +48,12 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
 def add_check_options(parser: argparse.ArgumentParser, seed: str = "the seed of generated inputs") -> None:
     """The options that say how to build a kernel and which inputs to make for it."""
     parser.add_argument("--target", default="llvm", help='what to build for: "llvm -mcpu=haswell", "cuda-sim", ...')
-    parser.add_argument("--size", action="append", default=[], type=_size, metavar="NAME=N", help="a symbolic size")
+    add_size_option(parser)
     parser.add_argument("--seed", type=int, default=0, help=seed)
+
+
+def add_size_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--size", action="append", default=[], type=_size, metavar="NAME=N", help="a symbolic size")
 
 
 def add_timing_options(parser: argparse.ArgumentParser) -> None:

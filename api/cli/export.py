@@ -6,6 +6,7 @@ import argparse
 
 from loopwright import Target, build
 from loopwright.backends.freezing.arrays import signature_of
+from loopwright.cli import models
 from loopwright.cli.arrays import read_arguments
 from loopwright.cli.command import Command, add_file_arguments, add_json_option, print_json
 from loopwright.cli.files import open_schedule
@@ -25,11 +26,13 @@ def _configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="build the constant parameters into the code: .npy files in their order, or .npz files by name",
     )
+    models.add_model_options(parser, with_sizes=True)
     add_json_option(parser)
 
 
 def _run(options: argparse.Namespace) -> None:
-    kernel = build(open_schedule(options), target=options.target)
+    is_model = models.is_for_model(options, options.file, "size")
+    kernel = models.open_kernel(options)[1] if is_model else build(open_schedule(options), target=options.target)
     if options.function is not None:
         kernel = kernel[options.function]
     if options.freeze:

@@ -48,8 +48,18 @@ def _is_bare_program(data: bytes) -> bool:
     return True
 
 
+def is_model_file(path: str) -> bool:
+    return path.lower().endswith(".onnx")
+
+
+def _refuse_model(path: str) -> None:
+    if is_model_file(path):
+        raise ArgumentError(f"{path} is a model, where a program is needed; save a task with: show --task NAME -o FILE")
+
+
 def read_program(path: str) -> PrimFunc | IRModule:
     """The program in a TVMScript file, or the one that a trace file carries."""
+    _refuse_model(path)
     data = read_bytes(path)
     if (text := _text_of(data)) is None or "def apply_trace" in _code_of(text):
         if (program := Trace.load(path).program) is None:
@@ -63,6 +73,7 @@ def read_program(path: str) -> PrimFunc | IRModule:
 
 def open_schedule(options: argparse.Namespace) -> Schedule:
     """The replay of `options.file` on `options.program`. A program alone is a schedule with no steps."""
+    _refuse_model(options.file)
     program = None if options.program is None else read_program(options.program)
     if program is None and os.path.isfile(options.file) and _is_bare_program(read_bytes(options.file)):
         return Schedule(read_program(options.file), seed=0)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright import ArgumentError, tuning
 from loopwright.backends.profiling.timing import format_seconds
+from loopwright.cli import models
+from loopwright.cli.arrays import add_input_option
 from loopwright.cli.command import Command, add_json_option, print_json
-from loopwright.cli.files import check_output
+from loopwright.cli.files import check_output, is_model_file
 from loopwright.trace.formats.files import write_atomically
 from loopwright.tuning.records.rows import aligned, as_csv, make_rows, printable
 
@@ -21,11 +23,12 @@ if TYPE_CHECKING:
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("databases", metavar="DB", nargs="+", help="a tuning database")
+    parser.add_argument("databases", metavar="DB", nargs="+", help="a tuning database, or one ONNX model")
     parser.add_argument("--csv", metavar="FILE", nargs="?", const="-", help="write every trial; with no FILE, print")
     parser.add_argument("--plot", metavar="FILE", help="plot best time against seconds: .png, .svg or .pdf")
     parser.add_argument("--trace", metavar="RUN:TRIAL", type=_trial, help="save this trial, as numbered in the CSV")
     parser.add_argument("-o", "--output", metavar="TRACE", help="the file for --trace: .lwt, .json or .py")
+    add_input_option(models.add_model_options(parser, with_sizes=True))
     add_json_option(parser)
 
 
@@ -37,6 +40,9 @@ def _trial(text: str) -> tuple[int, int]:
 
 
 def _run(options: argparse.Namespace) -> None:
+    if any(map(is_model_file, options.databases)):
+        return models.report(options)
+    models.refuse_model_options(options, "size", "input")
     if (options.trace is None) != (options.output is None):
         raise ArgumentError("--trace and -o go together: one names the trial, and the other its file")
     runs: list[Run] = []
@@ -104,7 +110,7 @@ def _print_tables(runs: Sequence[Run]) -> None:
 
 COMMAND = Command(
     "report",
-    "compare the runs in tuning databases",
+    "compare the runs in tuning databases, or time the tasks of a model",
     "loopwright report runs.db --csv trials.csv --plot runs.png",
     _configure,
     _run,

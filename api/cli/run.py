@@ -10,6 +10,7 @@ import attrs
 from loopwright import ArgumentError, build, verify
 from loopwright.backends.profiling.timing import format_seconds
 from loopwright.backends.runtime.signature import Signature
+from loopwright.cli import models
 from loopwright.cli.arrays import add_input_option, check_output_path, given_arguments, write_results
 from loopwright.cli.command import Command, add_check_options, add_file_arguments, add_json_option, print_json
 from loopwright.cli.files import open_schedule
@@ -22,6 +23,7 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="where to write the results: a .npy file, or .npz by name")
     parser.add_argument("--no-verify", action="store_true", help="skip the comparison with the original program")
     add_check_options(parser)
+    models.add_model_options(parser)
     add_json_option(parser)
 
 
@@ -30,6 +32,8 @@ def _run(options: argparse.Namespace) -> None:
 
     if options.input and options.size:
         raise ArgumentError("the input files give the sizes, so leave out --size")
+    if models.is_for_model(options, options.file):
+        return models.run(options)
     start = time.perf_counter()
     sch = open_schedule(options)
     func = entry_function(sch)

@@ -12,6 +12,7 @@ import attrs
 
 from loopwright import ArgumentError, tune, tuning
 from loopwright.backends.profiling.timing import format_seconds
+from loopwright.cli import models
 from loopwright.cli.arrays import add_input_option, given_arguments
 from loopwright.cli.command import (
     Command,
@@ -22,7 +23,7 @@ from loopwright.cli.command import (
     print_json,
     read_timing,
 )
-from loopwright.cli.files import check_output, read_program
+from loopwright.cli.files import check_output, is_model_file, read_program
 from loopwright.ir.interpreter.arguments import entry_function
 
 if TYPE_CHECKING:
@@ -33,10 +34,10 @@ _LINE_SECONDS = 5.0
 
 
 def _configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a program in TVMScript, or a trace file that carries one")
+    parser.add_argument("file", metavar="FILE", help="a program in TVMScript, a trace file with one, or an ONNX model")
     parser.add_argument("--seconds", type=float, help="the time limit; 60 if there is no limit on trials either")
     parser.add_argument("--trials", type=int, help="the most candidates to measure")
-    parser.add_argument("-o", "--output", metavar="TRACE", help="save the best schedule: .lwt, .json or .py")
+    parser.add_argument("-o", "--output", metavar="PATH", help="save the best: .lwt, .json, .py, or a model's folder")
     parser.add_argument("--database", "--db", metavar="DB", help="keep the trials here, and resume from earlier ones")
     parser.add_argument("--fresh", action="store_true", help="ignore what the database holds, to compare runs")
     parser.add_argument("--label", help="the run's name in reports; by default its strategy")
@@ -48,10 +49,15 @@ def _configure(parser: argparse.ArgumentParser) -> None:
     add_timing_options(parser)
     add_input_option(parser)
     add_check_options(parser, seed="the seed of the search")
+    models.add_specialize_option(parser)
     add_json_option(parser)
 
 
 def _run(options: argparse.Namespace) -> int:
+    if is_model_file(options.file):
+        return models.tune_model(options)
+    if options.specialize:
+        raise ArgumentError("--specialize is for an ONNX model")
     program = read_program(options.file)
     check_output(options.output, [options.file, options.database, *options.input])
     if options.input and options.size:
