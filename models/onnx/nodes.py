@@ -1,6 +1,7 @@
 """What a converter knows of an ONNX node, and the table of converters.
 
 A converter takes the node and then its inputs, of which an absent one is None. It gives a tensor, or a list of them.
+If it gives `NotImplemented`, the node is converted as the function by which the onnx package defines it.
 """
 
 from __future__ import annotations
@@ -8,10 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import onnx
-
+from loopwright.backends.runtime.signature import Array
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Builder, Tensor
+from loopwright.models.onnx.bodies import Body, Step
+from loopwright.models.onnx.files import type_name
+from loopwright.models.sizes import Extent, index_of
+
+__all__ = ["CONVERTERS", "OnnxNode", "UnknownValueError", "constant_of", "converts", "known", "single", "type_name"]
 
 Converter = Callable[..., Any]
 _Converter = TypeVar("_Converter", bound=Converter)
@@ -28,23 +33,72 @@ def converts(*types: str) -> Callable[[_Converter], _Converter]:
 
 
 class OnnxNode:
-    """`opset` is the version of its domain, and `outputs` the number of its results."""
+    """`opset` is the version of its domain, and `outputs` the number of its results. `run` converts a subgraph.
 
-    def __init__(self, node: onnx.NodeProto, opset: int, builder: Builder) -> None:
-        self.opset, self.builder, self.outputs = opset, builder, len(node.output)
-        self._attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    The node is refused if an attribute that is still `unread` after its converter is not at its default.
+    """
+
+    def __init__(self, step: Step, builder: Builder, run: Callable[[Body], list[Any]]) -> None:
+        self.type, self.opset, self.outputs = step.op_type, step.opset, len(step.outputs)
+        self.builder, self.run, self.unread = builder, run, set(step.attributes)
+        self._step = step
 
     def get(self, attribute: str, default: Any = None) -> Any:
-        value = self._attributes.get(attribute, default)
-        return value.decode() if isinstance(value, bytes) else value
+        self.unread.discard(attribute)
+        return self._step.attributes.get(attribute, default)
+
+    def choice(self, attribute: str, default: Any, *others: Any) -> Any:
+        """An attribute of which only these values are supported."""
+        if (value := self.get(attribute, default)) not in (default, *others):
+            raise ModelError(f"{attribute}={value!r} is not supported")
+        return value
+
+    def ignore(self, *attributes: str) -> None:
+        """For those that cannot change the results."""
+        self.unread.difference_update(attributes)
+
+    def gives(self, output: int) -> bool:
+        """Whether the file asks for this optional result."""
+        return output < self.outputs and bool(self._step.outputs[output])
+
+    def listed(self, attribute: str, tensor: Tensor | None) -> list[Any] | None:
+        """Numbers that are an attribute in earlier opsets, and an input in later ones."""
+        values: list[Any] | None = self.get(attribute) if tensor is None else known(tensor)
+        return values
+
+    def require(self, extent: Extent) -> None:
+        """Accept no call in which `extent` is negative."""
+        if isinstance(extent, int) and extent < 0:
+            raise ModelError("an index or an extent is out of range")
+        if not self.builder.sizes.is_nonnegative(extent) and index_of(extent) not in self.builder.sizes.facts:
+            self.builder.sizes.facts.append(index_of(extent))
+
+
+class UnknownValueError(ModelError):
+    """The values of `tensor` are needed to compile the model, but only a call has them."""
+
+    def __init__(self, message: str, tensor: Tensor | None = None) -> None:
+        super().__init__(message)
+        self.tensor = tensor
 
 
 def known(tensor: Tensor) -> list[Any]:
     """The numbers or sizes in a tensor that decides a shape."""
     if tensor.data is None:
-        raise ModelError(f"{tensor.name or 'an input'} decides a shape, so it must not depend on the inputs' values")
+        name = repr(tensor.name) if tensor.name else "one of its inputs"
+        raise UnknownValueError(f"{name} decides a shape or a branch, so it must be known before a call", tensor)
     return list(tensor.data.ravel().tolist())
 
 
-def type_name(code: int) -> str:
-    return str(onnx.helper.tensor_dtype_to_np_dtype(code).name)
+def single(tensor: Tensor) -> Any:
+    """The one number or size in such a tensor."""
+    if len(values := known(tensor)) != 1:
+        raise ModelError(f"one number is needed where it has {len(values)}")
+    return values[0]
+
+
+def constant_of(builder: Builder, data: Array, name: str = "") -> Tensor:
+    """A tensor of the file. To the builder, an array of objects would be one of sizes."""
+    if data.dtype.kind in "OSUT":
+        raise ModelError("tensors of strings are not supported")
+    return builder.constant(data, name=name)

@@ -83,6 +83,7 @@ from loopwright.models.operators.reductions import (
 )  # fmt: skip
 from loopwright.models.operators.resizing import resize
 from loopwright.models.operators.scans import cumprod, cumsum
+from loopwright.models.operators.scattering import scatter_along, scatter_points, top_k
 from loopwright.models.operators.transposed import conv_transpose
 from loopwright.models.operators.views import (
     expand,
@@ -106,7 +107,7 @@ __all__ = [
     "group_norm", "isinf", "isnan", "layer_norm", "left_shift", "less", "less_equal", "linear", "log", "log1p", "log2",
     "log_softmax", "matmul", "max_pool", "maximum", "mean", "minimum", "move_axis", "multiply", "narrow", "negative",
     "not_equal", "pad", "power", "ramp", "reduce", "relu", "remainder", "reshape", "resize", "right_shift", "rint",
-    "rms_norm", "rotary", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "split", "sqrt",
-    "squeeze", "subtract", "take", "take_along", "tan", "tanh", "tile", "transpose", "triangle", "trunc", "unsqueeze",
-    "where",
+    "rms_norm", "rotary", "rsqrt", "scatter_along", "scatter_points", "sigmoid", "sign", "silu", "sin", "sinh",
+    "softmax", "softplus", "split", "sqrt", "squeeze", "subtract", "take", "take_along", "tan", "tanh", "tile", "top_k",
+    "transpose", "triangle", "trunc", "unsqueeze", "where",
 ]  # fmt: skip
