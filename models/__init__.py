@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from loopwright.models.errors import ModelError
     from loopwright.models.importing import from_onnx
     from loopwright.models.model import Model
+    from loopwright.models.onnx.backend import OnnxBackend as OnnxBackend
     from loopwright.models.runtime.executable import ModelKernel
     from loopwright.models.runtime.report import ModelReport
     from loopwright.models.tasks import Task
@@ -41,6 +42,9 @@ _load, __dir__ = load_later(globals(), _NAMES_BY_MODULE)
 
 
 def __getattr__(name: str) -> object:
+    if name == "OnnxBackend":  # It is not listed, since `import *` must work without the extra.
+        importlib.import_module(f"{__name__}.importing").require_extra("onnx")
+        return importlib.import_module(f"{__name__}.onnx.backend").OnnxBackend
     return importlib.import_module(f"{__name__}.{name}") if name == "operators" else _load(name)
 
 
