@@ -5,13 +5,16 @@ from __future__ import annotations
 import copy
 import numbers
 from collections.abc import Mapping
+from typing import Any
+
+import attrs
 
 from loopwright.ir.errors import ArgumentError, brief
 from loopwright.ir.garbage import collecting_rarely
 from loopwright.ir.lazy import cached_property
 from loopwright.models.fusion import fuse
 from loopwright.models.graph import Tensor
-from loopwright.models.passes.pipeline import Importer, read_graph
+from loopwright.models.passes.pipeline import Importer, Options, read_graph
 from loopwright.models.sizes import LARGEST_SIZE, Size, variables_in
 from loopwright.models.tasks import Task, Use, make_uses
 
@@ -30,13 +33,11 @@ class Model:
         importer: Importer,
         name: str = "model",
         likely: Mapping[str, int] | None = None,
-        fixed: Mapping[str, int] | None = None,
-        allows_winograd: bool = True,
+        options: Options | None = None,
     ) -> None:
-        self.name, self._importer, self._fixed = name, importer, dict(fixed or {})
-        self._allows_winograd = allows_winograd
+        self.name, self._importer, self._options = name, importer, options or Options()
         with collecting_rarely():
-            self.graph = read_graph(importer, self._fixed, allows_winograd)
+            self.graph = read_graph(importer, self._options)
         shapes = [each.shape for each in self.graph.inputs]
         batches = {str(shape[0]) for shape in shapes if len(shape) > 1 and isinstance(shape[0], Size)}
         names = [var.name for var in variables_in(*(extent for shape in shapes for extent in shape))]
@@ -71,11 +72,15 @@ class Model:
 
     def specialize(self, /, **sizes: int) -> Model:
         """The model with these symbolic sizes fixed. It takes only such inputs, and is often faster on them."""
-        return Model(self._importer, self.name, self.sizes, self._fixed | self._checked(sizes), self._allows_winograd)
+        return self._with(fixed={**self._options.fixed, **self._checked(sizes)})
 
     def without_winograd(self) -> Model:
         """The model with every convolution summed directly. It is slower, but an infinity spoils no neighbour."""
-        return Model(self._importer, self.name, self.sizes, self._fixed, allows_winograd=False)
+        return self._with(allows_winograd=False)
+
+    def with_float16_weights(self) -> Model:
+        """The model with its large float32 weights rounded to float16, which halves the memory that a call reads."""
+        return self._with(narrows_weights=True)
 
     def expecting(self, /, **sizes: int) -> Model:
         """The model with its tasks scheduled and tuned for these values of its sizes. It still takes any others."""
@@ -83,6 +88,9 @@ class Model:
         vars(other).pop("uses", None)
         other.sizes = {**self.sizes, **self._checked(sizes)}
         return other
+
+    def _with(self, **changes: Any) -> Model:
+        return Model(self._importer, self.name, self.sizes, attrs.evolve(self._options, **changes))
 
     def _checked(self, sizes: Mapping[str, int]) -> dict[str, int]:
         for name, value in sizes.items():

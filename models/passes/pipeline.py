@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+import attrs
+
 from loopwright.models.graph import Builder, Graph, Tensor
 from loopwright.models.passes.convolutions import use_winograd
 from loopwright.models.passes.epilogues import EPILOGUE_RULES
 from loopwright.models.passes.layout import LAYOUT_RULES
+from loopwright.models.passes.narrowing import narrow_weights
 from loopwright.models.passes.rewriting import Rewriter
 from loopwright.models.passes.storing import store_before_merging, store_outputs
 from loopwright.models.sizes import Assumptions, Learned, equating
@@ -17,9 +20,19 @@ Importer = Callable[[Builder], Mapping[str, Tensor]]
 PASSES = ((*LAYOUT_RULES, *EPILOGUE_RULES),)
 
 
-def read_graph(importer: Importer, fixed: Mapping[str, int], allows_winograd: bool) -> Graph:
-    """The graph with these sizes `fixed`, after every pass."""
-    sizes, last = Assumptions(fixed), (store_before_merging, *[use_winograd] * allows_winograd)
+@attrs.frozen
+class Options:
+    """What the user has asked of a model: the sizes that are `fixed`, and the rewrites that change its rounding."""
+
+    fixed: Mapping[str, int] = attrs.field(factory=dict)
+    allows_winograd: bool = True
+    narrows_weights: bool = False
+
+
+def read_graph(importer: Importer, options: Options) -> Graph:
+    """The graph after every pass."""
+    sizes, last = Assumptions(options.fixed), [store_before_merging]
+    last += [narrow_weights] if options.narrows_weights else [use_winograd] if options.allows_winograd else []
     with equating(sizes.equate):
         while True:
             try:

@@ -94,6 +94,19 @@ def test_narrow_weights_stay_narrow():
     assert_close(kernel(x), x @ weights.T.astype("float64"))
 
 
+def test_weights_are_narrowed_on_request():
+    def network(graph, tokens, scale=1):
+        table = graph.constant(normal(96, 128) * scale, name="table")
+        return ops.linear(ops.take(table, tokens), table)
+
+    model, rounded = model_of(network, tokens=((2,), "int64")), normal(96, 128).astype("float16").astype("float64")
+    kernel = lw.build(model.with_float16_weights())
+    assert kernel.frozen_bytes < 0.7 * lw.build(model).frozen_bytes
+    assert_close(kernel(np.array([5, 9])), rounded[[5, 9]] @ rounded.T)
+    with pytest.raises(lw.models.ModelError, match="weights table have values beyond the range of float16"):
+        model_of(lambda graph, tokens: network(graph, tokens, 1e5), tokens=((2,), "int64")).with_float16_weights()
+
+
 def test_tasks_that_differ_in_one_number_take_it_as_a_weight():
     def network(graph, x):
         for factor in (2.0, 3.0):
