@@ -8,8 +8,8 @@ from loopwright.ir.lazy import load_later
 
 if TYPE_CHECKING:
     from loopwright.models import operators
-    from loopwright.models.errors import ModelError
-    from loopwright.models.importing import from_onnx
+    from loopwright.models.errors import FallbackWarning, ModelError
+    from loopwright.models.importing import from_onnx, from_torch
     from loopwright.models.model import Model
     from loopwright.models.onnx.backend import OnnxBackend as OnnxBackend
     from loopwright.models.runtime.executable import ModelKernel
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from loopwright.models.tuning.result import ModelProgress, ModelTuningResult
 
 __all__ = [
+    "FallbackWarning",
     "Model",
     "ModelError",
     "ModelKernel",
@@ -26,12 +27,13 @@ __all__ = [
     "ModelTuningResult",
     "Task",
     "from_onnx",
+    "from_torch",
     "operators",
 ]
 
 _NAMES_BY_MODULE = {
-    "errors": ("ModelError",),
-    "importing": ("from_onnx",),
+    "errors": ("FallbackWarning", "ModelError"),
+    "importing": ("from_onnx", "from_torch"),
     "model": ("Model",),
     "runtime.executable": ("ModelKernel",),
     "runtime.report": ("ModelReport",),
