@@ -13,6 +13,7 @@ from loopwright.ir.errors import LoopwrightError
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Builder, Tensor
 from loopwright.models.onnx.bodies import Body, Reference, Step, find_definition, schema_defaults
+from loopwright.models.onnx.four_bits import TAKING_FOUR_BITS, FourBits
 from loopwright.models.onnx.nodes import CONVERTERS, OnnxNode, UnknownValueError, constant_of
 
 #: A model's own functions, by domain, name and overload.
@@ -102,6 +103,8 @@ class Scope:
         if (function := self.functions.get((step.domain, step.op_type, step.overload))) is not None:
             return self._call(function, step, inputs)
         _check_signature(step)
+        if step.operator not in TAKING_FOUR_BITS and (narrow := [x for x in inputs if isinstance(x, FourBits)]):
+            raise ModelError(f"tensors of {narrow[0].dtype} are supported only in {', '.join(TAKING_FOUR_BITS)}")
         if step.operator in CONVERTERS:
             node = OnnxNode(step, self.builder, self.run)
             if (results := CONVERTERS[step.operator](node, *inputs)) is not NotImplemented:

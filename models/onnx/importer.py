@@ -18,6 +18,7 @@ from loopwright.models.onnx import families  # noqa: F401
 from loopwright.models.onnx.bodies import Body, BodyReader, plain_domain
 from loopwright.models.onnx.converting import Functions, Scope, check_operators
 from loopwright.models.onnx.files import TensorReader, read_proto, type_name
+from loopwright.models.onnx.four_bits import FourBits
 
 #: Before this, operators broadcast by other rules.
 _OLDEST_OPSET = 7
@@ -44,6 +45,8 @@ class OnnxModel:
         values = {name: _declare(builder, name, each) for name, each in self.inputs.items()}
         outputs = dict(zip(self.body.outputs, Scope(builder, self.functions, values).run(self.body), strict=True))
         for name, value in outputs.items():
+            if isinstance(value, FourBits):
+                raise ModelError(f"the output {name!r}: tensors of {value.dtype} are supported only within a model")
             if not isinstance(value, Tensor):
                 cause = "no node makes it" if value is None else "only tensors are supported, and it is a sequence"
                 raise ModelError(f"the output {name!r}: {cause}")

@@ -14,6 +14,7 @@ from loopwright.models.errors import ModelError
 from loopwright.models.graph import Builder, Tensor
 from loopwright.models.onnx.bodies import Body, Step
 from loopwright.models.onnx.files import type_name
+from loopwright.models.onnx.four_bits import FOUR_BIT_LIMITS, FourBits, pack_four_bits
 from loopwright.models.sizes import Extent, index_of
 
 __all__ = ["CONVERTERS", "OnnxNode", "UnknownValueError", "constant_of", "converts", "known", "single", "type_name"]
@@ -97,8 +98,10 @@ def single(tensor: Tensor) -> Any:
     return values[0]
 
 
-def constant_of(builder: Builder, data: Array, name: str = "") -> Tensor:
+def constant_of(builder: Builder, data: Array, name: str = "") -> Tensor | FourBits:
     """A tensor of the file. To the builder, an array of objects would be one of sizes."""
     if data.dtype.kind in "OSUT":
         raise ModelError("tensors of strings are not supported")
+    if data.dtype.name in FOUR_BIT_LIMITS:
+        return pack_four_bits(builder, data, name)
     return builder.constant(data, name=name)

@@ -145,7 +145,7 @@ def quantize(
     dtype: str = "uint8",
     limits: tuple[int, int] | None = None,
 ) -> AnyTensor:
-    """`x / scale`, rounded with ties to even, plus `zero`. It saturates at the `limits`, or else at those of `dtype`."""
+    """`x / scale`, rounded with ties to even, plus `zero`. It saturates at `limits`, or those of `dtype`."""
     blocks = tuple(blocks) or (1,) * x.ndim
     steps = each.cast(each.rint(each.divide(x, _spread(scale, x, blocks))), "float32")
     if not is_zero(zero):
@@ -215,7 +215,7 @@ def integer_matmul(a: AnyTensor, b: AnyTensor, a_zero: AnyTensor = None, b_zero:
 
 @operator(Kind.OTHER)
 def patches(x: te.Tensor, fill: te.Tensor, *, window: Window) -> te.Tensor:
-    """[batch, ...positions, ...taps, channels]: what the window covers at each position, where the padding is `fill`."""
+    """[batch, ...positions, ...taps, channels]: what the window covers at each position, padded with `fill`."""
     (batch, *lengths, channels), rank = shape_of(x), len(window.extents)
     image = pad(x, (0, *window.before, 0), (0, *window.after, 0), fill=fill)
 

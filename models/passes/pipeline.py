@@ -11,13 +11,14 @@ from loopwright.models.passes.convolutions import use_winograd
 from loopwright.models.passes.epilogues import EPILOGUE_RULES
 from loopwright.models.passes.layout import LAYOUT_RULES
 from loopwright.models.passes.narrowing import narrow_weights
+from loopwright.models.passes.quantized import QUANTIZED_RULES
 from loopwright.models.passes.rewriting import Rewriter
 from loopwright.models.passes.storing import store_before_merging, store_outputs
 from loopwright.models.sizes import Assumptions, Learned, equating
 
 #: Makes a model's inputs and operators with the builder, and gives its outputs by name. It may be run several times.
 Importer = Callable[[Builder], Mapping[str, Tensor]]
-PASSES = ((*LAYOUT_RULES, *EPILOGUE_RULES),)
+PASSES = ((*QUANTIZED_RULES, *LAYOUT_RULES, *EPILOGUE_RULES),)
 
 
 @attrs.frozen
