@@ -7,7 +7,8 @@ import functools
 import sys
 from pathlib import Path
 
-sys.path[1:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2] / "examples" / "models")]
+sys.path.insert(1, str(Path(__file__).parents[1]))
+sys.path.insert(1, str(Path(__file__).parents[2] / "examples" / "models"))
 
 from timing import Race
 
