@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := ir trace schedule backends tuning models
 
-.PHONY: demo test lint typed corpus fuzz bench bench-wide clean
+.PHONY: demo test lint typed corpus fuzz bench bench-wide bench-models clean
 
 demo: .venv/ready
 	$(BIN)/loopwright demo
@@ -42,6 +42,11 @@ SEED ?= 0
 bench-wide: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/wide/run.py; status=$$?; \
 	.venv-bench/bin/python benchmarks/wide/sweep.py --seed $(SEED) && exit $$status
+
+bench-models: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/models/run.py --compile --inductor
+	.venv-bench/bin/python benchmarks/models/decoding.py
+	.venv-bench/bin/python benchmarks/models/startup.py
 
 lint: typed
 	$(BIN)/ruff check .
