@@ -26,6 +26,9 @@ from loopwright.models.sizes import Extent, Shape, as_extent, count, same, shape
 def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of axes of the two shapes that hold the same elements. Axes of extent 1 are in none."""
     left, right = ([axis for axis, extent in enumerate(shape) if extent != 1] for shape in (old, new))
+    if 0 in old or 0 in new:  # Any two runs with no elements would seem to match.
+        yield left, right
+        return
     while left or right:
         lengths = ((m, n) for m in range(1, len(left) + 1) for n in range(1, len(right) + 1))
         equal = ((m, n) for m, n in lengths if count([old[a] for a in left[:m]]) == count([new[a] for a in right[:n]]))
