@@ -69,7 +69,15 @@ def softmax(x: AnyTensor, axis: Axes = -1) -> AnyTensor:
 def log_softmax(x: AnyTensor, axis: Axes = -1) -> AnyTensor:
     wide = each.widen(x)
     shifted = each.subtract(wide, reduce(wide, "max", axis, keepdims=True))
-    return each.cast(each.subtract(shifted, each.log(reduce(each.exp(shifted), "sum", axis, keepdims=True))), x.dtype)
+    return each.cast(each.subtract(shifted, log_normalizer(shifted, axis)), x.dtype)
+
+
+def log_normalizer(shifted: AnyTensor, axes: Axes) -> AnyTensor:
+    """`log(sum(exp(shifted)))` where the largest is 0. Its term stays out of the sum, lest it hide small ones."""
+    is_top = each.equal(shifted, 0)
+    rest = reduce(each.where(is_top, 0, each.exp(shifted)), "sum", axes, keepdims=True)
+    ties = reduce(each.cast(is_top, shifted.dtype), "sum", axes, keepdims=True)
+    return each.log1p(each.add(rest, each.subtract(ties, 1)))
 
 
 def _scaled(x: AnyTensor, weight: AnyTensor, bias: AnyTensor, dtype: str) -> AnyTensor:
