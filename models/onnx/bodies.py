@@ -132,7 +132,8 @@ def find_definition(step: Step, types: Sequence[onnx.TypeProto]) -> Body | None:
             text = schema.get_function_with_opset_version(version)
     except (RuntimeError, ValueError, TypeError, IndexError, onnx.shape_inference.InferenceError):
         return None
-    body = BodyReader(TensorReader(None), {"": version}).function(onnx.FunctionProto.FromString(text))
+    standard = onnx.defs.onnx_opset_version() if step.domain else version
+    body = BodyReader(TensorReader(None), {"": standard}).function(onnx.FunctionProto.FromString(text))
     return attrs.evolve(body, defaults=schema_defaults(step)) if body.steps else None
 
 

@@ -19,7 +19,7 @@ _PLAIN: dict[str, Any] = {
     "BitwiseNot": ops.bitwise_not, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor, "Ceil": ops.ceil,
     "Cos": ops.cos, "Cosh": ops.cosh, "Div": ops.divide, "Equal": ops.equal, "Erf": ops.erf, "Exp": ops.exp,
     "Expm1": ops.expm1, "Floor": ops.floor, "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal,
-    "IsNaN": ops.isnan, "Less": ops.less, "LessOrEqual": ops.less_equal, "Log": ops.log, "Log1p": ops.log1p,
+    "IsNaN": ops.isnan, "Less": ops.less, "LessOrEqual": ops.less_equal, "Log1p": ops.log1p,
     "Mul": ops.multiply, "Neg": ops.negative, "Not": ops.bitwise_not, "Or": ops.bitwise_or, "Relu": ops.relu,
     "Round": ops.rint, "Sigmoid": ops.sigmoid, "Sign": ops.sign, "Sin": ops.sin, "Sinh": ops.sinh,
     "Softplus": ops.softplus, "Sqrt": ops.sqrt, "Sub": ops.subtract, "Tan": ops.tan, "Tanh": ops.tanh,

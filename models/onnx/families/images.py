@@ -86,7 +86,11 @@ def _max_pool(node: OnnxNode, x: Tensor) -> Any:
 
 @converts("AveragePool")
 def _average_pool(node: OnnxNode, x: Tensor) -> Any:
-    return ops.average_pool(x, counts_padding=bool(node.get("count_include_pad")), **_pool_options(node, x))
+    """The part of a window that `ceil_mode` lets stick out is not counted, as in PyTorch, which has no dilations."""
+    options, counts_padding = _pool_options(node, x), bool(node.get("count_include_pad"))
+    if counts_padding and options["rounds_up"] and max(options["dilations"]) > 1:
+        raise ModelError("count_include_pad with ceil_mode and dilations is not supported: runtimes differ on it")
+    return ops.average_pool(x, counts_padding=counts_padding, **options)
 
 
 @converts("GlobalAveragePool")

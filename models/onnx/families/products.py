@@ -20,7 +20,7 @@ def _gemm(node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None) -> Any:
     def scaled(x: Tensor, factor: float) -> Any:
         return x if factor == 1 else ops.multiply(x, factor)
 
-    left = widen(ops.transpose(a, (1, 0) if node.get("transA") else (0, 1)))
+    left = widen(ops.move_axis(a, -1, -2) if node.get("transA") and a.ndim > 1 else a)
     right, beta = ops.transpose(b, (1, 0) if node.get("transB") else (0, 1)), node.get("beta", 1)
     product = scaled(ops.matmul(left, right, left.dtype), node.get("alpha", 1))
     return ops.cast(ops.add(product, scaled(widen(c), beta)) if c and beta else product, a.dtype)

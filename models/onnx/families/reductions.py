@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopwright.ir.dtypes import is_float
+from loopwright.ir.dtypes import TYPES, computed_in, is_float
 from loopwright.models import operators as ops
 from loopwright.models.errors import ModelError
-from loopwright.models.graph import Tensor
+from loopwright.models.graph import Node, Tensor
 from loopwright.models.onnx.nodes import OnnxNode, converts, single
-from loopwright.models.operators.declare import checked_axis
-from loopwright.models.operators.elementwise import widen
+from loopwright.models.operators.declare import Operator, checked_axis
+from loopwright.models.operators.elementwise import convert, widen
 from loopwright.models.operators.indexing import positions_beside
+from loopwright.models.operators.reductions import log_normalizer, reduced
+from loopwright.models.operators.views import reshaped
+from loopwright.models.passes.rewriting import made_by
 
 
 def _sum(x: Tensor, axes: Sequence[int]) -> Any:
@@ -81,9 +84,44 @@ def _softmax_axes(node: OnnxNode, x: Tensor) -> Sequence[int]:
     return [axis] if node.opset >= 13 else range(axis, x.ndim)
 
 
-@converts("Softmax", "LogSoftmax")
+@converts("Softmax")
 def _softmax(node: OnnxNode, x: Tensor) -> Any:
-    return (ops.softmax if node.type == "Softmax" else ops.log_softmax)(x, _softmax_axes(node, x))
+    """16-bit floats are rounded where ONNX's definition rounds them, unless the sum could then overflow."""
+    axes = _softmax_axes(node, x)
+    if node.opset >= 13 and computed_in(x.dtype) != x.dtype:
+        length = x.shape[axes[0]]
+        if isinstance(length, int) and length <= TYPES[x.dtype].largest_float:
+            return NotImplemented
+    return ops.softmax(x, axes)
+
+
+@converts("LogSoftmax")
+def _log_softmax(node: OnnxNode, x: Tensor) -> Any:
+    return ops.log_softmax(x, _softmax_axes(node, x))
+
+
+@converts("Log")
+def _log(node: OnnxNode, x: Tensor) -> Any:
+    """In a log-softmax that is spelled out, the logarithm is as accurate as in `LogSoftmax`."""
+    total = _made_from(x, reduced)
+    powers = _made_from(total.operands[0], ops.exp) if total and total.attributes["how"] == "sum" else None
+    shift = made_by(powers.operands[0], ops.subtract) if powers else None
+    top = _made_from(shift.operands[1], reduced) if shift else None
+    if not (total and shift and top) or top.attributes != {**total.attributes, "how": "max"}:
+        return ops.log(x)
+    (source, subtracted), axes = shift.operands, total.attributes["axes"]
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(source.shape))
+    if top.operands[0] is not source or subtracted.shape != kept or total.operands[0].shape != source.shape:
+        return ops.log(x)
+    return ops.reshape(ops.cast(log_normalizer(widen(shift.results[0]), axes), x.dtype), x.shape)
+
+
+def _made_from(x: Tensor, operator: Operator) -> Node | None:
+    """The node of `operator` under the reshapes of `x` and the conversions with which 16-bit floats are summed."""
+    node = made_by(x, reshaped, convert)
+    if node and is_float(x.dtype) and computed_in(node.operands[0].dtype) == computed_in(x.dtype):
+        return _made_from(node.operands[0], operator)
+    return made_by(x, operator)
 
 
 @converts("Hardmax")

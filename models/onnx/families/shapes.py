@@ -13,7 +13,9 @@ from loopwright.models.errors import ModelError
 from loopwright.models.graph import Tensor
 from loopwright.models.onnx.nodes import OnnxNode, constant_of, converts, known, single, type_name
 from loopwright.models.operators.declare import checked_axis
+from loopwright.models.operators.elementwise import convert
 from loopwright.models.operators.indexing import positions_beside
+from loopwright.models.passes.rewriting import made_by
 from loopwright.models.sizes import LARGEST_SIZE, Extent, count, evaluate, variables_in
 
 _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
@@ -74,8 +76,8 @@ def _range(node: OnnxNode, start: Tensor, limit: Tensor, step: Tensor) -> Any:
 
 def _as_size(bound: Tensor) -> Any:
     """A float that is a whole number, or a converted size, as that."""
-    if bound.node is not None and bound.node.operator.name == "convert" and not is_float(bound.node.operands[0].dtype):
-        return single(bound.node.operands[0])
+    if (node := made_by(bound, convert)) and not is_float(node.operands[0].dtype):
+        return single(node.operands[0])
     return int(value) if (value := single(bound)).is_integer() else value
 
 
