@@ -208,7 +208,10 @@ class Assumptions:
             if abs(scale) == 1 and var not in rest.variables and is_nonnegative(as_extent(rest * -scale)):
                 value = {var: rest * -scale}
                 self._solved = {each: old.substitute(value) for each, old in self._solved.items()} | value
-                self.facts = [fact.substitute(value) for fact in self.facts]
+                facts = [fact.substitute(value) for fact in self.facts]
+                if any(fact.is_constant and fact.constant < 0 for fact in facts):
+                    _refuse(first, second)
+                self.facts = [fact for fact in facts if not fact.is_constant]
                 raise Learned
         self.facts += [gap, -gap]
 
