@@ -71,6 +71,7 @@ from loopwright.models.operators.elementwise import (
 )  # fmt: skip
 from loopwright.models.operators.indexing import flip, gather_points, triangle
 from loopwright.models.operators.products import attention, linear, matmul, rotary
+from loopwright.models.operators.quantized import dequantize, integer_matmul, quantize, quantize_dynamically
 from loopwright.models.operators.reductions import (
     batch_norm,
     group_norm,
@@ -102,12 +103,13 @@ from loopwright.models.operators.windows import average_pool, conv, max_pool
 __all__ = [
     "absolute", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "attention", "average_pool",
     "batch_norm", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "clip", "concat", "conv",
-    "conv_transpose", "cos", "cosh", "cumprod", "cumsum", "divide", "einsum", "equal", "erf", "exp", "expand", "expm1",
-    "flip", "floor", "floor_divide", "fmod", "gather_points", "gelu", "gelu_tanh", "greater", "greater_equal",
-    "group_norm", "isinf", "isnan", "layer_norm", "left_shift", "less", "less_equal", "linear", "log", "log1p", "log2",
-    "log_softmax", "matmul", "max_pool", "maximum", "mean", "minimum", "move_axis", "multiply", "narrow", "negative",
-    "not_equal", "pad", "power", "ramp", "reduce", "relu", "remainder", "reshape", "resize", "right_shift", "rint",
-    "rms_norm", "rotary", "rsqrt", "scatter_along", "scatter_points", "sigmoid", "sign", "silu", "sin", "sinh",
-    "softmax", "softplus", "split", "sqrt", "squeeze", "subtract", "take", "take_along", "tan", "tanh", "tile", "top_k",
-    "transpose", "triangle", "trunc", "unsqueeze", "where",
+    "conv_transpose", "cos", "cosh", "cumprod", "cumsum", "dequantize", "divide", "einsum", "equal", "erf", "exp",
+    "expand", "expm1", "flip", "floor", "floor_divide", "fmod", "gather_points", "gelu", "gelu_tanh", "greater",
+    "greater_equal", "group_norm", "integer_matmul", "isinf", "isnan", "layer_norm", "left_shift", "less", "less_equal",
+    "linear", "log", "log1p", "log2", "log_softmax", "matmul", "max_pool", "maximum", "mean", "minimum", "move_axis",
+    "multiply", "narrow", "negative", "not_equal", "pad", "power", "quantize", "quantize_dynamically", "ramp", "reduce",
+    "relu", "remainder", "reshape", "resize", "right_shift", "rint", "rms_norm", "rotary", "rsqrt", "scatter_along",
+    "scatter_points", "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "split", "sqrt", "squeeze",
+    "subtract", "take", "take_along", "tan", "tanh", "tile", "top_k", "transpose", "triangle", "trunc", "unsqueeze",
+    "where",
 ]  # fmt: skip
