@@ -7,7 +7,7 @@ import numpy as np
 
 from loopwright.backends.runtime.signature import Array
 from loopwright.models.graph import Builder, Tensor
-from loopwright.models.operators.quantized import unpacked
+from loopwright.models.operators.quantized import pack_nibbles, unpacked
 from loopwright.models.operators.views import reshape
 
 FOUR_BIT_LIMITS = {"int4": (-8, 7), "uint4": (0, 15)}
@@ -25,8 +25,7 @@ class FourBits:
 
 def pack_four_bits(builder: Builder, data: Array, name: str) -> FourBits:
     """`data` has an element in each byte, as the onnx package reads it. Each row starts with a new byte."""
-    rows = np.atleast_1d(data).view(np.uint8) & 15
-    packed, length = rows[..., ::2].copy(), rows.shape[-1]
-    packed[..., : length // 2] |= rows[..., 1::2] << 4
-    values = unpacked(builder.constant(packed, name=name), bits=4, length=length, is_signed=data.dtype.name == "int4")
+    rows = np.atleast_1d(data).view(np.uint8)
+    packed = builder.constant(pack_nibbles(rows), name=name)
+    values = unpacked(packed, bits=4, length=rows.shape[-1], is_signed=data.dtype.name == "int4")
     return FourBits(reshape(values, data.shape), data.dtype.name)

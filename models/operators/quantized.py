@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from loopwright.backends.runtime.signature import Array
 from loopwright.ir.builders import te
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.models.errors import ModelError
@@ -50,6 +51,13 @@ def unpacked(x: te.Tensor, *, bits: int, length: int, is_signed: bool = False) -
         return (byte << (32 - bits - low)) >> (32 - bits) if is_signed else (byte >> low) & (2**bits - 1)
 
     return view((*x.shape[:-1], length), element, "unpack")
+
+
+def pack_nibbles(values: Array) -> Array:
+    """What `unpacked` reads as the lower 4 bits of these uint8 `values`."""
+    packed = values[..., ::2] & 15
+    packed[..., : values.shape[-1] // 2] |= values[..., 1::2] << 4
+    return packed
 
 
 def _real(value: Any, scale: Any, zero: Any, dtype: str) -> Any:

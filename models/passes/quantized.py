@@ -4,6 +4,8 @@ operand is quantized too, the integers are multiplied.
 
 from __future__ import annotations
 
+import numpy as np
+
 from loopwright.models.graph import Node, Tensor
 from loopwright.models.operators import elementwise as each
 from loopwright.models.operators import quantized
@@ -24,6 +26,17 @@ def transpose_integers(graph: Rewriter, node: Node) -> Replacement:
     blocks = [inner.attributes["blocks"][axis] for axis in node.attributes["order"]]
     operands = (transposed(operand, **node.attributes) for operand in inner.operands)
     return quantized.dequantized_weights(*operands, **{**inner.attributes, "blocks": blocks})
+
+
+def pack_transposed(graph: Rewriter, node: Node) -> Replacement:
+    """A product unpacks two columns from a byte in fewer instructions than two terms of a sum."""
+    inner = made_by(node.operands[0], quantized.unpacked) if node.operator is transposed else None
+    if inner is None or inner.attributes["bits"] != 4 or (data := inner.operands[0].data) is None:
+        return None
+    values = np.stack([data, data >> 4], -1).reshape(*data.shape[:-1], -1)[..., : inner.attributes["length"]]
+    values = values.transpose(node.attributes["order"])
+    packed = graph.constant(quantized.pack_nibbles(values), name=inner.operands[0].name)
+    return quantized.unpacked(packed, **{**inner.attributes, "length": values.shape[-1]})
 
 
 def scale_behind_product(graph: Rewriter, node: Node) -> Replacement:
@@ -66,4 +79,4 @@ def _find_bytes(x: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
     return (values, scale, zero) if values.dtype in quantized.BYTES and not scale.ndim and not zero.ndim else None
 
 
-QUANTIZED_RULES = (transpose_integers, scale_behind_product)
+QUANTIZED_RULES = (transpose_integers, pack_transposed, scale_behind_product)

@@ -103,6 +103,7 @@ def test_dequantize_by_tensor_by_axis_and_in_blocks(g):
     g("DequantizeLinear", g.integers(INT4, 3, 5), g.scales(5), g.integers(INT4, 5))
     g("DequantizeLinear", g.integers(INT4, 91, 99), g.scales(91, 7), g.integers(INT4, 91, 7), block_size=16)
     table = g("DequantizeLinear", g.integers(UINT4, 300, 33), g.scales(300), axis=0)
+    g("Transpose", g("DequantizeLinear", g.integers(INT4, 95, 97), g.scales(95, 4), block_size=32))
     g("Gather", table, g.input(np.array([299, 0, 17])))
     g.check()
 
@@ -201,7 +202,9 @@ def packed(values, bits):
         (4, 256, None, "float32"),
         (4, 147, "packed", "float16"),
         (8, 80, "packed", "float32"),
+        (8, 64, None, "float32"),
         (2, 160, "float", "float32"),
+        (2, 160, None, "float32"),
     ],
 )
 def test_matmul_n_bits(g, bits, depth, zeros, dtype):
@@ -231,6 +234,9 @@ REFUSED = {
     "zero points of uint8": lambda g, x: g("DequantizeLinear", x, g.scales(), np.uint8(1)),
     "constant 0": lambda g, x: g("DequantizeLinear", np.ones(3, np.int32), g.scales(), np.int32(1)),
     "differ within the sums": lambda g, x: g("MatMulInteger", x, g.integers("int8", 32, 2), g.integers("int8", 4, 32)),
+    "do not fit a result": lambda g, x: g(
+        "QLinearMatMul", x, g.scales(4), zero := np.int8(0), g.integers("int8", 32), g.scales(), zero, g.scales(), zero
+    ),
     "uint4": lambda g, x: g("QuantizeLinear", g.input(g.floats(3)), g.scales(), output_dtype=TensorProto.UINT4),
     "int4": lambda g, x: g("Transpose", g.integers(INT4, 2, 2)),
     "g_idx": lambda g, x: g("MatMulNBits", x, x, x, "", x, domain="com.microsoft", K=32, N=4, block_size=32),

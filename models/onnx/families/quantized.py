@@ -100,7 +100,10 @@ def _integer_matmul(
 def _rescaled(total: AnyTensor, left: AnyTensor, right: AnyTensor, result: AnyTensor) -> AnyTensor:
     """float32 cannot hold every sum, so ties would be missed in it."""
     factor = ops.divide(ops.multiply(left, right), result)
-    return ops.multiply(ops.cast(total, "float64"), ops.cast(factor, "float64"))
+    steps = ops.multiply(ops.cast(total, "float64"), ops.cast(factor, "float64"))
+    if steps.shape != total.shape:
+        raise ModelError(f"scales of shape {factor.shape} do not fit a result of {total.shape}")
+    return steps
 
 
 @converts("QLinearMatMul")
@@ -127,7 +130,8 @@ def _integer_conv(
 
 @converts("QLinearConv")
 def _quantized_conv(node: OnnxNode, *inputs: Tensor) -> Any:
-    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = (*inputs, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = inputs[:8]
+    bias = inputs[8] if len(inputs) > 8 else None
     total = _channels_last_sums(node, x, w, x_zero, w_zero)
     scales = ops.reshape(x_scale, ()), _single(w_scale), ops.reshape(y_scale, ())
     steps = _rescaled(total if bias is None else ops.add(total, bias), *scales)
@@ -156,15 +160,17 @@ def _matmul_n_bits(
     same(a.shape[-1], depth)
     blocks = -(-depth // size)
 
-    def unpack(packed: Tensor, stored: int, length: int) -> AnyTensor:
+    def unpack(packed: Tensor, stored: int, length: int, is_signed: bool = False) -> AnyTensor:
         rows = ops.narrow(ops.reshape(packed, (columns, -(-stored * bits // 8))), 1, 0, -(-length * bits // 8))
-        return rows if bits == 8 else quantized.unpacked(rows, bits=bits, length=length)
+        if bits == 8:
+            return ops.cast(rows, "int8") if is_signed else rows
+        return quantized.unpacked(rows, bits=bits, length=length, is_signed=is_signed)
 
-    if zeros is None:
-        zero = node.builder.constant(2 ** (bits - 1), "int32")
+    if zeros is None:  # The zero point is the top bit. With that flipped, a value is its own signed difference.
+        zero, b = None, ops.bitwise_xor(b, {2: 0xAA, 4: 0x88, 8: 0x80}[bits])
     else:
         zero = unpack(zeros, blocks, blocks) if zeros.dtype == "uint8" else ops.reshape(zeros, (columns, blocks))
-    scale = ops.reshape(scales, (columns, blocks))
-    weights = quantized.dequantize(unpack(b, blocks * size, depth), scale, zero, (1, size), "float32")
+    values, scale = unpack(b, blocks * size, depth, zeros is None), ops.reshape(scales, (columns, blocks))
+    weights = quantized.dequantize(values, scale, zero, (1, size), "float32")
     total = ops.matmul(ops.cast(a, "float32"), ops.transpose(weights, (1, 0)))
     return ops.cast(total if bias is None else ops.add(total, ops.cast(bias, "float32")), a.dtype)
