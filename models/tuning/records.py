@@ -20,6 +20,9 @@ from loopwright.tuning.search.trials import Candidate, Trial
 from loopwright.tuning.task import Workload, this_machine
 from loopwright.tuning.timing_settings import SEPARATOR
 
+#: Stands for the fingerprint where a model kept the automatic schedule, which at other sizes is another one.
+_AUTOMATIC = "automatic"
+
 
 def read_traces(path: str | os.PathLike[str], tasks: Sequence[Task], target: Target) -> dict[str, Trace]:
     with Database(path, create=False) as database:
@@ -49,9 +52,11 @@ def _distance(workload: Workload, task: Task) -> float:
 
 
 def fitting_traces(trials: dict[Task, Trial], target: Target) -> dict[str, Trace]:
-    """Those that replay. Compiling is the test, since the build then finds the code in the cache."""
+    """Those that replay and are not automatic. Compiling is the test, since a build then finds the code cached."""
     traces = {}
     for task, trial in trials.items():
+        if trial.fingerprint == _AUTOMATIC:
+            continue
         try:
             compile_task(task, target, trace := Trace.from_json(trial.trace))
             traces[task.name] = trace
@@ -61,14 +66,16 @@ def fitting_traces(trials: dict[Task, Trial], target: Target) -> dict[str, Trace
     return traces
 
 
-def record_choice(database: Database, task: Task, target: Target, chosen: Candidate, seconds: float) -> None:
+def record_choice(
+    database: Database, task: Task, target: Target, chosen: Candidate, is_automatic: bool, seconds: float
+) -> None:
     """Make `chosen` the task's best, whatever won when the task was timed alone. One use of it took `seconds`."""
-    machine = this_machine(str(target)).name
+    machine, fingerprint = this_machine(str(target)).name, _AUTOMATIC if is_automatic else chosen.fingerprint
     workload = Workload.of(searches.Task(task.func, str(target), task.sizes), machine)
     trials, _ = database.trials_since(workload, 0)
-    trial = next((x for x in trials if x.fingerprint == chosen.fingerprint and x.status in ("ok", "told")), None)
+    trial = next((x for x in trials if x.fingerprint == fingerprint and x.status in ("ok", "told")), None)
     if trial is None:
         trace = json.dumps(chosen.schedule.trace.as_json())
-        trial = Trial(chosen.fingerprint, trace, (), {}, "told", max(seconds, 1e-9), "timed within a model", 0.0)
+        trial = Trial(fingerprint, trace, (), {}, "told", max(seconds, 1e-9), "timed within a model", 0.0)
         database.add(database.start_run(workload, "model", 0), trial)
     database.set_best(workload, trial)

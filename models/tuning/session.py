@@ -180,8 +180,9 @@ class _Session:
         finally:  # The search has named a best of its own, which must not outlive a Ctrl-C.
             effort.turns, effort.trials = effort.turns + 1, effort.trials + self._count - before
             if effort.trials or plan.resume:
-                task = prospect.task
-                record_choice(self._database, task, plan.target, self._holder(task), prospect.seconds / task.count)
+                task, is_automatic = prospect.task, prospect.task.name not in self._traces
+                each = prospect.seconds / task.count
+                record_choice(self._database, task, plan.target, self._holder(task), is_automatic, each)
             effort.elapsed += time.monotonic() - start
         return True
 

@@ -103,7 +103,8 @@ def test_a_winner_that_the_model_does_not_confirm_reaches_no_build(model, preten
     pretend(outcome)
     result = lw.tune(model, trials=3, database=tmp_path / "runs.db", seed=0)
     assert not result.schedules and result.verdict == "the automatic schedules stay"
-    assert stored(model, tmp_path / "runs.db") == automatic(model)
+    assert building.choose_traces(model, building.cpu_target("llvm"), tmp_path / "runs.db", None) == {}
+    assert lw.tune(model, trials=2, database=tmp_path / "runs.db", seed=0).tasks[0].note == "automatic"
 
 
 def test_ctrl_c_keeps_what_was_found(model, pretend, tmp_path):
