@@ -1,4 +1,4 @@
-"""Converters for elementwise operators and reductions. The traced result's type decides what operands are promoted to."""
+"""Converters for elementwise operators and reductions. The traced result's type decides how operands are promoted."""
 
 from __future__ import annotations
 
@@ -62,6 +62,11 @@ def _rounding(operator: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x: operator(x) if is_float(x.dtype) else x
 
 
+def _sign(x: Tensor) -> Any:
+    """That of NaN is 0."""
+    return ops.subtract(ops.cast(ops.greater(x, 0), x.dtype), ops.cast(ops.less(x, 0), x.dtype))
+
+
 def _hard_sigmoid(x: Tensor) -> Any:
     return ops.divide(ops.clip(ops.add(x, 3), 0, 6), 6)
 
@@ -96,7 +101,7 @@ _promoting("square", lambda x: ops.multiply(x, x))
 _promoting("reciprocal", lambda x: ops.divide(1, x))
 _promoting("neg", ops.negative)
 _promoting("abs", ops.absolute)
-_promoting("sign sgn", lambda x: ops.subtract(*(ops.cast(test(x, 0), x.dtype) for test in (ops.greater, ops.less))))
+_promoting("sign sgn", _sign, lambda x: x)
 _promoting("log10", lambda x: ops.multiply(ops.log(x), 1 / math.log(10)))
 _promoting("exp2", lambda x: ops.power(2, x))
 _promoting("minimum min.other", ops.minimum, ops.bitwise_and)

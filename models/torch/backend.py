@@ -1,7 +1,7 @@
 """The back end of `torch.compile(module, backend="loopwright")`.
 
-PyTorch first traces the graph down to ATen operators that change nothing in place, and itself copies new values into the
-inputs that the module changes.
+PyTorch first traces the graph down to ATen operators that change nothing in place, and itself copies new values into
+the inputs that the module changes.
 """
 
 from __future__ import annotations
@@ -44,6 +44,9 @@ def compile_graph(
     results = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
     if torch.is_grad_enabled() and any(isinstance(each, torch.Tensor) and each.requires_grad for each in results):
         warn(_GRADIENTS)
+        return module.forward
+    if devices := {each.device.type for each in examples if isinstance(each, torch.Tensor)} - {"cpu"}:
+        warn(f"a graph with tensors on the device {min(devices)}")
         return module.forward
 
     def for_training(graph: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:

@@ -104,7 +104,7 @@ def _export(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
 
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
-    """With PyTorch's decompositions of the operators that we lack, and none in place. That is slow, so only if needed."""
+    """With PyTorch's decompositions of the operators that we lack, and none in place. It is slow, so only on need."""
     graphs = (each.graph for each in program.graph_module.modules() if isinstance(each, GraphModule))
     if not all(is_converted(node) for graph in graphs for node in graph.nodes):
         table = torch.export.default_decompositions()
@@ -228,4 +228,6 @@ def _find_guards(program: ExportedProgram) -> list[Any]:
 
 
 def _only_excludes_small_sizes(guard: Any) -> bool:
-    return guard.is_Relational and guard.rel_op == "!=" and guard.rhs in (0, 1)
+    if not (guard.is_Relational and guard.rel_op == "!=" and guard.rhs in (0, 1) and guard.lhs.is_polynomial()):
+        return False
+    return all(factor > 0 for factor in guard.lhs.as_coefficients_dict().values())

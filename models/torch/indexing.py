@@ -12,7 +12,8 @@ from loopwright.models import operators as ops
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Tensor
 from loopwright.models.operators.elementwise import broadcast_shape
-from loopwright.models.sizes import Extent, is_nonnegative
+from loopwright.models.operators.indexing import diagonal
+from loopwright.models.sizes import Extent, count, is_nonnegative
 from loopwright.models.torch.nodes import Call, constant_only, converts
 
 _PADDING_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -20,7 +21,7 @@ _PADDING_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "ed
 
 @converts(
     "alias detach clone contiguous lift_fresh lift_fresh_copy _to_copy type_as "
-    "to.dtype to.device to.dtype_layout to.other"
+    "to.dtype to.device to.dtype_layout to.other prims::convert_element_type"
 )
 def _convert(call: Call, x: Tensor, *others: Any, **options: Any) -> Tensor:
     return call.tensor(x)
@@ -128,6 +129,24 @@ def _flip(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
     return x
 
 
+@converts("diagonal")
+def _diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Any:
+    first, second, length = first % x.ndim, second % x.ndim, call.shape[-1]
+    constant_only("the offset of a diagonal", offset)
+    square = _run(call, _run(call, x, first, max(-offset, 0), length), second, max(offset, 0), length)
+    kept, dropped = sorted((first, second))
+    return ops.move_axis(diagonal(square, kept=kept, dropped=dropped), kept, -1)
+
+
+@converts("unfold")
+def _windows(call: Call, x: Tensor, dim: int, size: Extent, step: Extent) -> Any:
+    if not x.ndim:
+        return ops.expand(x, call.shape)
+    axis = dim % x.ndim
+    places = ops.add(ops.unsqueeze(_ramp(call, 0, call.shape[axis], step), 1), _ramp(call, 0, size))
+    return ops.move_axis(ops.take(x, places, axis, wraps=False), axis + 1, -1)
+
+
 @converts("roll")
 def _roll(call: Call, x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Any:
     rolled = x if dims else ops.reshape(x, [-1])
@@ -198,3 +217,23 @@ def _slice_scatter(call: Call, x: Tensor, part: Tensor, dim: int, start: Extent 
 @converts("select_scatter")
 def _select_scatter(call: Call, x: Tensor, part: Tensor, dim: int, index: Extent) -> Any:
     return _slice_scatter(call, x, ops.unsqueeze(part, dim), dim, index, None, 1)
+
+
+@converts("index_put")
+def _index_put(call: Call, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Any:
+    """Through a mask with one value, or along one axis, as a cache is filled. The last of equal indices wins."""
+    (axis, chosen), *others = ((axis, each) for axis, each in enumerate(indices) if each is not None)
+    is_mask, values = chosen.dtype in ("bool", "uint8"), call.tensor(values)
+    if others or accumulate or (count(values.shape) != 1 if is_mask else chosen.ndim != 1):
+        raise ModelError("only an assignment at one vector of indices, or of one value through a mask, is supported")
+    if is_mask:
+        mask = ops.reshape(call.tensor(chosen, "bool"), (*chosen.shape, *[1] * (x.ndim - axis - chosen.ndim)))
+        return ops.where(mask, ops.reshape(values, ()), x)
+    if (length := chosen.shape[0]) == 0:
+        return x
+    places = _ramp(call, 0, x.shape[axis])
+    is_hit = ops.equal(ops.unsqueeze(places, 1), ops.take(places, chosen))  # The look-up checks the indices.
+    sources = ops.reduce(ops.where(is_hit, _ramp(call, 0, length), -1), "max", 1)
+    rows = ops.expand(ops.reshape(values, values.shape[-x.ndim :]), (*x.shape[:axis], length, *x.shape[axis + 1 :]))
+    is_new = ops.reshape(ops.greater_equal(sources, 0), (x.shape[axis], *[1] * (x.ndim - axis - 1)))
+    return ops.where(is_new, ops.take(rows, ops.relu(sources), axis, wraps=False), x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -59,9 +60,36 @@ def _fused_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *options: Any,
     return _attention(call, q, k, v, attn_mask, *options, scale=scale)
 
 
-@converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def _dropout(call: Call, x: Tensor, chance: float, is_training: bool) -> Tensor:
-    if is_training and chance:
+@converts("_transformer_encoder_layer_fwd")
+def _encoder_layer(call: Call, x: Tensor, width: int, heads: int, *given: Any) -> Any:
+    """What `nn.TransformerEncoderLayer` calls in inference. Any mask hides the keys at which it is not zero."""
+    mixing, projection, (uses_gelu, norms_first, epsilon) = given[0:2], given[2:4], given[4:7]
+    norms, widening, narrowing, (mask, mask_type) = (given[7:9], given[9:11]), given[11:13], given[13:15], given[15:]
+    batch, tokens, _ = x.shape
+
+    def attend(x: Tensor) -> Any:
+        parts = ops.split(ops.linear(x, *mixing), -1, [width] * 3)
+        q, k, v = (ops.move_axis(ops.reshape(each, (batch, tokens, heads, width // heads)), 1, 2) for each in parts)
+        if mask is None:
+            mixed = ops.attention(q, k, v)
+        else:  # A query that sees no key gives NaN here, unlike in attention.
+            hidden = call.tensor(ops.unsqueeze(mask, 1, 2) if mask_type == 1 else mask, "bool")
+            scores = ops.multiply(ops.matmul(q, ops.move_axis(k, -1, -2)), (width // heads) ** -0.5)
+            mixed = ops.matmul(ops.softmax(ops.where(hidden, -math.inf, scores)), v)
+        return ops.linear(ops.reshape(ops.move_axis(mixed, 1, 2), x.shape), *projection)
+
+    def feed(x: Tensor) -> Any:
+        return ops.linear((ops.gelu if uses_gelu else ops.relu)(ops.linear(x, *widening)), *narrowing)
+
+    for block, (weight, bias) in zip((attend, feed), norms, strict=True):
+        x = ops.add(x, block(ops.layer_norm(x, weight, bias, -1, epsilon) if norms_first else x))
+        x = x if norms_first else ops.layer_norm(x, weight, bias, -1, epsilon)
+    return x
+
+
+@converts("dropout native_dropout feature_dropout alpha_dropout feature_alpha_dropout")
+def _dropout(call: Call, x: Tensor, chance: float, is_training: bool | None) -> Tensor:
+    if is_training is not False and chance:
         raise ModelError(_TRAINING)
     return x
 

@@ -29,9 +29,10 @@ _USUAL = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "Scal
 
 
 def overloads(names: str) -> Iterable[Any]:
-    """Those that this release of PyTorch has, of names such as "add mean.dim"."""
-    for name, _, overload in (each.partition(".") for each in names.split()):
-        if (packet := getattr(torch.ops.aten, name, None)) is not None:
+    """Those that this release of PyTorch has, of names such as "add mean.dim prims::iota"."""
+    for whole, _, overload in (each.partition(".") for each in names.split()):
+        library, _, name = whole.rpartition("::")
+        if (packet := getattr(getattr(torch.ops, library or "aten"), name, None)) is not None:
             wanted = (overload,) if overload else _USUAL
             found = (getattr(packet, each) for each in packet.overloads() if each in wanted)
             yield from (each for each in found if "Tensor" in str(each._schema.returns[0].type))
@@ -46,7 +47,8 @@ def converts(names: str) -> Callable[[_Converter], _Converter]:
 
 
 def type_name(dtype: torch.dtype) -> str:
-    if (name := str(dtype).removeprefix("torch.")) not in TYPES:
+    """Tensors are passed as NumPy arrays, which have no bfloat16."""
+    if (name := str(dtype).removeprefix("torch.")) not in TYPES or dtype is torch.bfloat16:
         raise ModelError(f"tensors of {name} are not supported")
     return name
 

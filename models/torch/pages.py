@@ -1,7 +1,7 @@
 """Which pages of this process's memory have been written, as Linux 6.7 and later can tell without reading them.
 
-A page that is marked through a userfaultfd takes one fault at its next write, in which the kernel itself clears the mark
-and goes on. No thread or signal handler of ours is involved. A scan of the page tables then finds the unmarked pages.
+A page that is marked through a userfaultfd takes one fault at its next write, in which the kernel itself clears the
+mark and goes on. No thread or signal handler of ours is involved. A scan of the page tables finds the unmarked pages.
 Whatever loses a mark, such as unmapping the memory, makes a page count as written.
 """
 
@@ -53,7 +53,7 @@ class Pages:
 
 
 class Scan:
-    """A search of some whole pages that is prepared once, and has room for the longest answer. For one thread at a time."""
+    """A prepared search of some whole pages, with room for the longest answer. For one thread at a time."""
 
     def __init__(self, pages: Pages, spans: Sequence[Span]) -> None:
         room = max((end - start) // PAGE for start, end in spans) // 2 + 2

@@ -25,8 +25,14 @@ def partition(module: GraphModule, refused: Collection[Node]) -> tuple[GraphModu
         if node.op == "call_function" and not node.users and node not in foreign and not node.is_impure():
             graph.erase_node(node)
     turns = _count_turns(graph, foreign)
-    last = max(turns.values(), default=0)
-    parts = split_module(module, module, lambda node: last - turns[_whole(node)], keep_original_order=True)
+    last, output = max(turns.values(), default=0), graph.output_node()
+
+    def place(node: Node) -> int:
+        return last - turns[_whole(node)]
+
+    for node in sorted((node for node in graph.nodes if node.op == "call_function"), key=place):
+        output.prepend(node)  # The parts are called in the order of their first nodes.
+    parts = split_module(module, module, place, keep_original_order=True)
     ours = {f"submod_{last - turn}" for turn in turns.values() if turn % 2}
     return parts, [node for node in parts.graph.nodes if node.op == "call_module" and node.target in ours]
 

@@ -27,10 +27,12 @@ from loopwright.models.torch.watching import Watch
 
 #: How many sets of weights, such as those of instances of one class, a part keeps packed.
 _MOST_PACKED = 128
+#: Weights that change before this many calls in a row are no constants, and become inputs.
+_MOST_CHANGES = 8
 
 
 class Part:
-    """Called with values like `examples`. The first are the arguments of `module`, and the rest are sizes that it needs.
+    """Called with values like `examples`. The first are the arguments of `module`, and the rest are sizes it needs.
 
     The arguments at the places `weights` are constants of the kernel, which is built again when they change. `options`
     are for `lw.build`. `warn` hears why PyTorch had to run the part after all.
@@ -63,34 +65,51 @@ class Part:
         orders = (_memory_order(node.meta["val"]) for node in self._results)
         self._inverses = [order and tuple(np.argsort(order).tolist()) for order in orders]
         self._packed: dict[tuple[int, ...], tuple[Watch, Callable[..., Any], list[Any]]] = {}
-        self._lock, self._is_broken = threading.Lock(), False
+        self._lock, self._changes, self._held = threading.Lock(), 0, 0
+        #: What takes the calls once this part has given up.
+        self._successor: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
+        if self._successor is not None:
+            return self._successor(*arguments)
         addresses = tuple(map(torch.Tensor.data_ptr, self._take_weights(arguments)))
-        packed = self._packed.get(addresses)
-        kernel = self._pack(addresses, arguments) if packed is None or packed[0].has_changed() else packed[1]
-        if kernel is None or (self._sizes and min(arguments[place] for place in self._sizes) < 0):
-            return self._module(*arguments[: len(self._placeholders)])
+        if (packed := self._packed.get(addresses)) and not packed[0].has_changed():
+            kernel, self._changes = packed[1], 0
+        else:
+            del packed  # So that the old weights are freed before the new ones are packed.
+            if (made := self._pack(addresses, arguments)) is None:
+                return self(*arguments)
+            kernel = made
+        if self._sizes and min(arguments[place] for place in self._sizes) < 0:
+            return self._run_in_pytorch(*arguments)
         arrays = [_in_order(arguments[place].numpy(force=True), order) for place, order in self._inputs]
         try:
             outputs = kernel(*arrays, *[np.empty((arguments[place], 0), np.uint8) for place in self._sizes])
         except LoopwrightError as error:
-            results = self._module(*arguments[: len(self._placeholders)])  # For a bad index, this raises as usual.
+            results = self._run_in_pytorch(*arguments)  # For a bad index, this raises as usual.
             self._warn(f"a call that loopwright refuses: {error}")
             return results
         pairs = zip(outputs if isinstance(outputs, tuple) else (outputs,), self._inverses, strict=True)
         results = [torch.from_numpy(_in_order(output, order)) for output, order in pairs]
         return results[0] if self._is_single else results
 
+    def _run_in_pytorch(self, *arguments: Any) -> Any:
+        return self._module(*arguments[: len(self._placeholders)])
+
     def _pack(self, addresses: tuple[int, ...], arguments: Sequence[Any]) -> Callable[..., Any] | None:
-        """The kernel for these weights. The code of its tasks comes from the disk cache after the first time."""
+        """The kernel for these weights, or None if there is a successor. Its code is usually in the disk cache."""
         with self._lock:
-            if self._is_broken:
+            if self._successor is not None:
                 return None
             if (packed := self._packed.get(addresses)) and not packed[0].has_changed():
                 return packed[1]  # Another thread was first.
             self._packed.pop(addresses, None)
             del packed
+            self._changes += len(self._packed) < self._held  # Another instance's weights replace none.
+            if self._changes >= _MOST_CHANGES:
+                self._successor = self._with_fewer_weights(arguments)
+                self._packed.clear()
+                return None
             weights = self._take_weights(arguments)
             watch = Watch(map(_span_of, weights))
             arrays = [np.from_dlpack(each.detach().resolve_neg()) for each in weights]
@@ -99,7 +118,7 @@ class Part:
                 target, database = self._options.get("target", "llvm"), self._options.get("database")
                 kernel = build_with_schedules(model, target, database, None)
             except LoopwrightError as error:
-                self._is_broken = True
+                self._successor = self._run_in_pytorch
                 self._warn(f"a graph that loopwright cannot build: {error}")
                 return None
             finally:
@@ -109,7 +128,13 @@ class Part:
             # Packed weights go when any of their sources does.
             forget = functools.partial(self._packed.pop, addresses)
             self._packed[addresses] = watch, kernel, [weakref.ref(each.untyped_storage(), forget) for each in weights]
+            self._held = len(self._packed)
             return kernel
+
+    def _with_fewer_weights(self, arguments: Sequence[Any]) -> Part:
+        """Buffers are the likelier to change, so they go first."""
+        kept = [place for place in self._weights if isinstance(arguments[place], torch.nn.Parameter)]
+        return Part(self._module, self._examples, kept if kept != self._weights else (), self._options, self._warn)
 
     def _read(self, weights: Sequence[Array], builder: Builder) -> dict[str, Tensor]:
         translator, nodes = Translator(builder, self._labels), self._placeholders
@@ -142,7 +167,7 @@ def _in_order(array: Array, order: Sequence[int] | None) -> Array:
 
 
 def _memory_order(example: torch.Tensor) -> tuple[int, ...] | None:
-    """The axes from the slowest to the quickest, unless that is their own order. Only speed depends on it for inputs."""
+    """The axes from the slowest to the quickest, unless that is their own order."""
     strides, extents = (list(map(example_value, sizes)) for sizes in (example.stride(), example.shape))
     moving = [axis for axis in range(example.ndim) if strides[axis] and extents[axis] != 1]
     ranked = iter(sorted(moving, key=lambda axis: -strides[axis]))

@@ -1,14 +1,15 @@
 """Whether some memory has changed, by whatever means.
 
-PyTorch's version counters miss writes through `.data` and through NumPy, and to read all weights takes as long as a small
-model's call. So we ask the system which pages were written, and compare only the bytes on those. Where it cannot tell,
-every page counts as written, which is slower and as right.
+PyTorch's version counters miss writes through `.data` and through NumPy, and to read all weights takes as long as a
+small model's call. So we ask the system which pages were written, and compare only the bytes on those. Where it cannot
+tell, every page counts as written, which is slower and as right.
 """
 
 from __future__ import annotations
 
 import bisect
 import ctypes
+import itertools
 import os
 import threading
 import weakref
@@ -56,7 +57,7 @@ class Watch:
         """It may also say so of bytes that were written with the values that they had."""
         with _LOCK:
             self._take_note()
-            return self._is_changed or not all([before.startswith(now) for before, now in self._compared])
+            return self._is_changed or not all(itertools.starmap(bytes.startswith, self._compared))
 
     def _divide(self, span: Span) -> None:
         """A page at either end also holds the data of others, so a write to it may mean nothing."""
