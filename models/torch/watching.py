@@ -32,7 +32,7 @@ class Watch:
     def __init__(self, spans: Iterable[Span]) -> None:
         self._spans = _merged(span for span in spans if span[0] < span[1])
         self._scan: Scan | None = None
-        self._is_changed, self._found = False, b""
+        self._is_changed, self._doubts_edges, self._found = False, False, b""
         #: The parts that are compared in every call, and those that are compared once their page has been written.
         self._compared: list[tuple[bytes, memoryview]] = []
         self._edges: dict[Span, bytes] = {}
@@ -42,6 +42,7 @@ class Watch:
             shared = shared_spans() if pages else []
             for other in _WATCHES if pages else ():
                 other._take_note()  # The new marks may be on its pages too, and would hide what was written there.
+                other._doubts_edges = True  # Another thread may write there before the marks are made.
             marked = []
             for span in self._spans:
                 whole = (span[0] // PAGE * PAGE, -(-span[1] // PAGE) * PAGE)
@@ -57,6 +58,9 @@ class Watch:
         """It may also say so of bytes that were written with the values that they had."""
         with _LOCK:
             self._take_note()
+            if self._doubts_edges:
+                self._is_changed |= not all(before.startswith(_memory(edge)) for edge, before in self._edges.items())
+                self._doubts_edges = False
             return self._is_changed or not all(itertools.starmap(bytes.startswith, self._compared))
 
     def _divide(self, span: Span) -> None:

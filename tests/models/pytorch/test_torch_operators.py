@@ -46,6 +46,7 @@ class Indexing(nn.Module):
             x[:, -3:, 1::2], x[-1], x[:, 9:], x[:, i], x[i, :, i[0]], x[:, i, i.T], x.gather(1, i.abs()[None]),
             x.roll((1, -2), (0, 2)), x.flip(0, 2), x.repeat(2, 1, 1, 2), *x.chunk(2, 2), x.permute(2, 0, 1).flatten(1),
             F.pad(x, (2, 1), "reflect"), F.pad(x, (1, -1, 0, 2), value=3), x.tril(-1), x.diagonal(1, 2, 1) + 1, x.unfold(1, 2, 2) + 1,
+           
             torch.stack([x, -x], -1), assigned,
         )  # fmt: skip
 
@@ -67,7 +68,8 @@ class Sequences(nn.Module):
         return (
             F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
             F.scaled_dot_product_attention(k, k, v, mask, scale=0.3),
-            (k @ v.mT).log_softmax(-1), F.gelu(x, approximate="tanh"), F.elu(x, 0.5), F.glu(x), x.var(-1), F.normalize(x),
+            (k @ v.mT).log_softmax(-1), F.gelu(x, approximate="tanh"), F.elu(x, 0.5), F.glu(x), x.var(-1),
+            F.normalize(x),
         )  # fmt: skip
 
 
