@@ -53,7 +53,7 @@ class PreparedModel(BackendRep):
             pairs = zip(shape or (), array.shape, strict=False)
             fits = shape is None or (len(shape) == array.ndim and all(isinstance(a, str) or a == b for a, b in pairs))
             if not fits or array.dtype.name != dtype:
-                wanted = f"{dtype}{'' if shape is None else list(shape)}"
+                wanted = dtype if shape is None else f"{dtype}[{', '.join(map(str, shape))}]"
                 raise KernelError(f"the input {name} must be {wanted}, not {array.dtype.name}{list(array.shape)}")
         return arrays
 

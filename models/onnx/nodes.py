@@ -15,14 +15,26 @@ from loopwright.models.graph import Builder, Tensor
 from loopwright.models.onnx.bodies import Body, Step
 from loopwright.models.onnx.files import type_name
 from loopwright.models.onnx.four_bits import FOUR_BIT_LIMITS, FourBits, pack_four_bits
-from loopwright.models.sizes import Extent, index_of
+from loopwright.models.sizes import Extent, evaluate, index_of, variables_in
 
-__all__ = ["CONVERTERS", "OnnxNode", "UnknownValueError", "constant_of", "converts", "known", "single", "type_name"]
+__all__ = [
+    "CONVERTERS",
+    "OnnxNode",
+    "UnknownValueError",
+    "constant_of",
+    "converts",
+    "is_usually_negative",
+    "known",
+    "single",
+    "type_name",
+]
 
 Converter = Callable[..., Any]
 _Converter = TypeVar("_Converter", bound=Converter)
 #: By the operator's type, which has its domain and a dot in front unless that is the standard one.
 CONVERTERS: dict[str, Converter] = {}
+#: A size beyond the constants in a model's shape arithmetic.
+_LARGE = 2**14
 
 
 def converts(*types: str) -> Callable[[_Converter], _Converter]:
@@ -105,3 +117,8 @@ def constant_of(builder: Builder, data: Array, name: str = "") -> Tensor | FourB
     if data.dtype.name in FOUR_BIT_LIMITS:
         return pack_four_bits(builder, data, name)
     return builder.constant(data, name=name)
+
+
+def is_usually_negative(extent: Extent) -> bool:
+    """Whether it is negative when all sizes are large."""
+    return evaluate(extent, {var.name: _LARGE for var in variables_in(extent)}) < 0

@@ -24,7 +24,7 @@ from loopwright.models.operators.declare import (
     operator,
     scalar_beside,
 )
-from loopwright.models.operators.indexing import positions_beside
+from loopwright.models.operators.indexing import gather_points, positions_beside
 from loopwright.models.operators.reductions import lowest
 from loopwright.models.operators.views import expand, move_axis, reshape
 from loopwright.models.sizes import Extent, count, same, shape_of
@@ -110,6 +110,9 @@ def scatter_points(x: AnyTensor, indices: Sequence[AnyTensor], updates: AnyTenso
     if not 0 < len(indices) <= x.ndim:
         raise ModelError(f"a tensor of rank {x.ndim} cannot be indexed along {len(indices)} axes")
     leading, others = shape_of(x)[: len(indices)], shape_of(x)[len(indices) :]
+    varying = [axis - index.ndim for index in indices for axis, extent in enumerate(shape_of(index)) if extent != 1]
+    if how == "replace" and len(set(varying)) == len(varying) and all(map(_is_line, indices)):
+        return _replace_grid(x, indices, updates)
     flat = checked_positions(indices[0], leading[0])
     for index, extent in zip(indices[1:], leading[1:], strict=True):
         flat = each.add(each.multiply(flat, scalar_beside(x, extent, "int64")), checked_positions(index, extent))
@@ -117,6 +120,25 @@ def scatter_points(x: AnyTensor, indices: Sequence[AnyTensor], updates: AnyTenso
     updates = reshape(expand(updates, (*shape_of(flat), *others)), (points, *others))
     positions = reshape(flat, (points, *[1] * len(others)))
     return reshape(_scatter_rows(reshape(x, (count(leading), *others)), positions, updates, how), shape_of(x))
+
+
+def _is_line(index: AnyTensor) -> bool:
+    return 0 not in shape_of(index) and sum(extent != 1 for extent in shape_of(index)) <= 1
+
+
+def _replace_grid(x: AnyTensor, indices: Sequence[AnyTensor], updates: AnyTensor) -> AnyTensor:
+    """Each index varies along an axis of its own, as when a slice is assigned to. So each axis is searched alone."""
+    points, others = each.broadcast_shape(*map(shape_of, indices)), shape_of(x)[len(indices) :]
+    sources, is_kept = [scalar_beside(x, 0, "int32")] * len(points), scalar_beside(x, False, "bool")
+    for axis, (index, extent) in enumerate(zip(indices, shape_of(x), strict=False)):
+        writer = last_writer(checked_positions(reshape(index, (-1,)), extent), length=extent)
+        writer = reshape(writer, (extent, *[1] * (len(indices) - 1 - axis)))
+        is_kept = each.bitwise_or(is_kept, each.less(writer, 0))
+        for own in (own for own, length in enumerate(shape_of(index)) if length != 1):
+            sources[own - index.ndim] = each.maximum(writer, 0)
+    whole = expand(updates, (*points, *others))
+    written = gather_points(whole, *sources) if points else whole
+    return each.where(reshape(is_kept, (*shape_of(is_kept), *[1] * len(others))), x, written)
 
 
 @operator(Kind.OTHER)

@@ -6,18 +6,21 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from loopwright.ir.dtypes import TYPES, is_float
 from loopwright.models import operators as ops
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Tensor
-from loopwright.models.onnx.nodes import OnnxNode, converts, single, type_name
+from loopwright.models.onnx.nodes import OnnxNode, converts, is_usually_negative, single, type_name
+from loopwright.models.onnx.ratios import find_sizes
 from loopwright.models.operators.elementwise import widen
 
 _PLAIN: dict[str, Any] = {
     "Abs": ops.absolute, "Acos": ops.acos, "Acosh": ops.acosh, "Add": ops.add, "And": ops.bitwise_and,
     "Asin": ops.asin, "Asinh": ops.asinh, "Atan": ops.atan, "Atanh": ops.atanh, "BitwiseAnd": ops.bitwise_and,
     "BitwiseNot": ops.bitwise_not, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor, "Ceil": ops.ceil,
-    "Cos": ops.cos, "Cosh": ops.cosh, "Div": ops.divide, "Equal": ops.equal, "Erf": ops.erf, "Exp": ops.exp,
+    "Cos": ops.cos, "Cosh": ops.cosh, "Equal": ops.equal, "Erf": ops.erf, "Exp": ops.exp,
     "Expm1": ops.expm1, "Floor": ops.floor, "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal,
     "IsNaN": ops.isnan, "Less": ops.less, "LessOrEqual": ops.less_equal, "Log1p": ops.log1p,
     "Mul": ops.multiply, "Neg": ops.negative, "Not": ops.bitwise_not, "Or": ops.bitwise_or, "Relu": ops.relu,
@@ -41,6 +44,19 @@ def _variadic(node: OnnxNode, *operands: Tensor) -> Any:
 @converts("Mean")
 def _mean(node: OnnxNode, *operands: Tensor) -> Any:
     return ops.cast(ops.divide(functools.reduce(ops.add, map(widen, operands)), len(operands)), operands[0].dtype)
+
+
+@converts("Div")
+def _divide(node: OnnxNode, a: Tensor, b: Tensor) -> Any:
+    """A size such as `height - 1` is divided on the condition that it is not negative, so that it stays a size."""
+    if a.data is None or b.data is None or is_float(a.dtype) or a.dtype != b.dtype or a.data.dtype != object:
+        return ops.divide(a, b)
+    dividends, divisors = np.broadcast_arrays(a.data, b.data.astype(object))
+    if any(is_usually_negative(each) for each in (*dividends.flat, *divisors.flat)) or 0 in divisors.flat:
+        return ops.divide(a, b)
+    for each in (*dividends.flat, *divisors.flat):
+        node.require(each)
+    return ops.floor_divide(a, b)
 
 
 @converts("Reciprocal")
@@ -105,6 +121,8 @@ def _cast(node: OnnxNode, x: Tensor, like: Tensor | None = None) -> Any:
     node.ignore("saturate", "round_mode")  # They are for 8-bit floats, which are refused.
     if (dtype := like.dtype if like else type_name(node.get("to"))) not in TYPES:
         raise ModelError(f"tensors of {dtype} are not supported")
+    if dtype in ("int32", "int64") and is_float(x.dtype) and x.data is None and (sizes := find_sizes(node, x)):
+        return ops.reshape(node.builder.constant(sizes, dtype), x.shape)
     return ops.cast(x, dtype)
 
 

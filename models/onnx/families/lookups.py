@@ -10,9 +10,13 @@ from loopwright.models.errors import ModelError
 from loopwright.models.graph import Tensor
 from loopwright.models.onnx.families.shapes import counted_from_start
 from loopwright.models.onnx.nodes import OnnxNode, converts, single
+from loopwright.models.operators.copies import concatenated
 from loopwright.models.operators.declare import checked_axis
+from loopwright.models.operators.elementwise import broadcast_shape
 from loopwright.models.operators.indexing import positions_beside
 from loopwright.models.operators.scattering import checked_positions
+from loopwright.models.operators.views import expanded, reshaped
+from loopwright.models.passes.rewriting import made_by
 from loopwright.models.sizes import count
 
 _REDUCTIONS = {"none": "replace", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -40,7 +44,26 @@ def _coordinates(points: Tensor) -> list[Any]:
     """The indices for each axis, from those that lie along the last axis of `points`."""
     if not isinstance(depth := points.shape[-1], int):
         raise ModelError(f"the last extent of its indices must be constant, not {depth}")
-    return [ops.squeeze(part, -1) for part in ops.split(points, -1, [1] * depth)]
+    joined = made_by(points, concatenated)
+    is_stacked = joined and joined.attributes["axis"] == points.ndim - 1 and len(joined.operands) == depth
+    parts = joined.operands if joined and is_stacked else ops.split(points, -1, [1] * depth)
+    narrow = [_before_broadcast(part) for part in parts]
+    is_whole = broadcast_shape(*(each.shape for each in narrow)) == (*points.shape[:-1], 1)
+    return [ops.squeeze(part, -1) for part in (narrow if is_whole else parts)]
+
+
+def _before_broadcast(x: Tensor) -> Any:
+    """Exporters spell out every point of a slice. This is `x` with extent 1 along the axes that only repeat it."""
+    if x.data is not None and x.data.dtype != object:
+        data = x.data
+        for axis in (axis for axis, extent in enumerate(x.data.shape) if extent > 1):
+            data = first if (data == (first := data.take([0], axis))).all() else data
+        return x.builder.constant(data)
+    if node := made_by(x, expanded):
+        return _before_broadcast(ops.unsqueeze(node.operands[0], *range(x.ndim - node.operands[0].ndim)))
+    if (node := made_by(x, reshaped)) and x.shape == (*node.operands[0].shape, 1):
+        return ops.unsqueeze(_before_broadcast(node.operands[0]), -1)
+    return x
 
 
 @converts("GatherND")

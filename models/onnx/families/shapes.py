@@ -11,16 +11,14 @@ from loopwright.ir.dtypes import is_float
 from loopwright.models import operators as ops
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Tensor
-from loopwright.models.onnx.nodes import OnnxNode, constant_of, converts, known, single, type_name
+from loopwright.models.onnx.nodes import OnnxNode, constant_of, converts, is_usually_negative, known, single, type_name
 from loopwright.models.operators.declare import checked_axis
 from loopwright.models.operators.elementwise import convert
 from loopwright.models.operators.indexing import positions_beside
 from loopwright.models.passes.rewriting import made_by
-from loopwright.models.sizes import LARGEST_SIZE, Extent, count, evaluate, variables_in
+from loopwright.models.sizes import LARGEST_SIZE, Extent, count
 
 _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
-#: The value of each size at which the sign of a symbolic index is guessed.
-_LARGE = 2**14
 
 
 @converts("Constant")
@@ -145,8 +143,8 @@ def _split(node: OnnxNode, x: Tensor, lengths: Tensor | None = None) -> Any:
 
 
 def counted_from_start(node: OnnxNode, index: Extent, extent: Extent) -> Extent:
-    """A negative index counts from the end. A symbolic one must keep the sign that it has when all sizes are large."""
-    is_negative = evaluate(index, {var.name: _LARGE for var in variables_in(index)}) < 0
+    """A negative index counts from the end. A symbolic one must keep its usual sign."""
+    is_negative = is_usually_negative(index)
     node.require(-1 - index if is_negative else index)
     return index + extent if is_negative else index
 
