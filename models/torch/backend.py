@@ -77,7 +77,8 @@ def _make_warner() -> Callable[..., None]:
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    return {key: rule for key, rule in core_aten_decompositions().items() if key not in CONVERTERS}
+    table: Any = core_aten_decompositions()
+    return {key: rule for key, rule in table.items() if key not in CONVERTERS}
 
 
 def _boxed(module: GraphModule) -> Callable[..., Any]:

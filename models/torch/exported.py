@@ -19,7 +19,7 @@ from loopwright.ir.errors import ArgumentError, brief
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Builder, Tensor
 from loopwright.models.model import Model
-from loopwright.models.sizes import LARGEST_SIZE
+from loopwright.models.torch.conditions import find_conditions
 from loopwright.models.torch.nodes import CONVERTERS, check_tensor
 from loopwright.models.torch.symbols import symbols_in
 from loopwright.models.torch.translating import Translator, describe, is_converted
@@ -64,7 +64,7 @@ def import_model(module: Any, example_args: Any, dynamic_shapes: Any) -> Model:
         args, kwargs = _split_examples(module, example_args)
         program, title = _export(module, args, kwargs, dynamic_shapes), type(module).__name__
         dims = _find_dims(module, args, kwargs, dynamic_shapes)
-    names, conditions = _name_inputs(program), _find_guards(program)
+    names, conditions = _name_inputs(program), find_conditions(program)
     program = _functional(program)
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     specs = [spec for spec in program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
@@ -74,7 +74,7 @@ def import_model(module: Any, example_args: Any, dynamic_shapes: Any) -> Model:
             raise ModelError(f"the input {name} is a dynamic int; pass it as a tensor, or as a tensor's extent")
     inputs = {node: name for node, name in given.items() if isinstance(node.meta.get("val"), torch.Tensor)}
     labels, examples = _label_sizes(inputs, dims)
-    conditions = [each for each in (*conditions, *_find_ranges(program)) if each.free_symbols <= labels.keys()]
+    conditions = [each for each in conditions if each.free_symbols <= labels.keys()]
     weights, outputs = _copy_weights(program, placeholders), _name_outputs(program, names)
     return Model(_Source(program.graph_module, inputs, weights, outputs, labels, conditions).read, title, examples)
 
@@ -85,7 +85,7 @@ def _split_examples(module: Any, examples: Any) -> tuple[tuple[Any, ...], dict[s
     if isinstance(examples, Mapping):
         args, kwargs = (), dict(examples)
     elif isinstance(examples, torch.Tensor | tuple | list):
-        args, kwargs = (examples,) if isinstance(examples, torch.Tensor) else tuple(examples), {}  # type: ignore[assignment]
+        args, kwargs = (examples,) if isinstance(examples, torch.Tensor) else tuple(examples), {}
     else:
         raise ArgumentError(f"example_args must be a tuple or a dict of forward's arguments, not {brief(examples)}")
     # One tensor that is given twice would be traced as one input.
@@ -107,7 +107,7 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     """With PyTorch's decompositions of the operators that we lack, and none in place. It is slow, so only on need."""
     graphs = (each.graph for each in program.graph_module.modules() if isinstance(each, GraphModule))
     if not all(is_converted(node) for graph in graphs for node in graph.nodes):
-        table = torch.export.default_decompositions()
+        table: Any = torch.export.default_decompositions()
         for operator in CONVERTERS.keys() & set(table.keys()):
             del table[operator]
         with warnings.catch_warnings():
@@ -132,7 +132,7 @@ def _name_inputs(program: ExportedProgram) -> list[str]:
 
 def _name_outputs(program: ExportedProgram, taken: Sequence[str]) -> dict[str, Any]:
     """Those in a dict have their keys. None is left out."""
-    pairs = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)  # type: ignore[arg-type]
+    pairs = zip(program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True)
     values, tree = [value for spec, value in pairs if spec.kind is OutputKind.USER_OUTPUT], program.call_spec.out_spec
     keys = tree.context if isinstance(tree.context, list) and len(tree.context) == len(values) else [None] * len(values)
     kept = [(key, value) for key, value in zip(keys, values, strict=True) if value is not None]
@@ -190,11 +190,10 @@ def _find_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: 
 def _label_sizes(inputs: Mapping[Node, str], dims: Sequence[Any]) -> tuple[dict[Any, str], dict[str, int]]:
     """A size has the name of its `Dim`, or else of the first axis that it is the extent of. Also its example value."""
     labels, examples = dict[Any, str](), dict[str, int]()
+    specs = dims if len(dims) == len(inputs) else [{}] * len(inputs)
     axes = [
         (extent, f"{name}_{axis}", spec.get(axis))
-        for (node, name), spec in zip(
-            inputs.items(), dims if len(dims) == len(inputs) else [{}] * len(inputs), strict=True
-        )
+        for (node, name), spec in zip(inputs.items(), specs, strict=True)
         for axis, extent in enumerate(node.meta["val"].shape)
         if symbols_in(extent)
     ]
@@ -205,29 +204,3 @@ def _label_sizes(inputs: Mapping[Node, str], dims: Sequence[Any]) -> tuple[dict[
                 name += "_"
             labels[symbol], examples[name] = name, int(extent.node.shape_env.backed_var_to_val.get(symbol, 1))
     return labels, examples
-
-
-def _find_ranges(program: ExportedProgram) -> Iterator[Any]:
-    """PyTorch traces for sizes of 2 or more, and lets the graph take 0 and 1 as well."""
-    for size, limits in program.range_constraints.items():
-        if limits.lower.is_Integer and limits.lower > 2:
-            yield size >= limits.lower
-        if limits.upper.is_Integer and limits.upper < LARGEST_SIZE:
-            yield size <= limits.upper
-
-
-def _find_guards(program: ExportedProgram) -> list[Any]:
-    """The conditions on sizes that the module's code branched on, but for those that only tell 0 and 1 from more."""
-    examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    sizes = [size for x in examples if isinstance(x, torch.Tensor) for size in x.shape if symbols_in(size)]
-    if not sizes:
-        return []
-    environment = sizes[0].node.shape_env
-    guards = dict.fromkeys(environment.simplify(guard.expr) for guard in environment.guards)
-    return [each for each in guards if each.free_symbols and not _only_excludes_small_sizes(each)]
-
-
-def _only_excludes_small_sizes(guard: Any) -> bool:
-    if not (guard.is_Relational and guard.rel_op == "!=" and guard.rhs in (0, 1) and guard.lhs.is_polynomial()):
-        return False
-    return all(factor > 0 for factor in guard.lhs.as_coefficients_dict().values())

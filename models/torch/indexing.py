@@ -50,7 +50,7 @@ converts("full full_like new_full scalar_tensor fill")(lambda call, *arguments: 
 converts("copy")(lambda call, x, source, non_blocking: _filled(call, source))
 converts("permute")(lambda call, x, order: ops.transpose(x, order))
 converts("t numpy_T")(lambda call, x: ops.transpose(x, range(x.ndim)[::-1]))
-converts("mT")(lambda call, x: _swap(call, x, -1, -2))
+converts("mT")(lambda call, x: ops.move_axis(x, -1, -2))
 converts("repeat")(lambda call, x, repeats: ops.tile(ops.unsqueeze(x, *range(len(repeats) - x.ndim)), repeats))
 converts("stack")(lambda call, parts, dim: ops.concat([ops.unsqueeze(call.tensor(x), dim) for x in parts], dim))
 converts("tril")(lambda call, x, diagonal: ops.triangle(x, diagonal, False))

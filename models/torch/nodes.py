@@ -17,7 +17,7 @@ from loopwright.ir.dtypes import TYPES, is_float
 from loopwright.models import operators as ops
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Builder, Tensor
-from loopwright.models.sizes import Extent, Shape, Size
+from loopwright.models.sizes import Extent, Shape, Size, as_extent
 from loopwright.models.torch.symbols import Symbols
 
 Converter = Callable[..., Any]
@@ -102,7 +102,7 @@ class Call:
             return index + extent if index < 0 else index
         if self.symbols.sizes.is_nonnegative(-index) and not self.symbols.sizes.is_nonnegative(index):
             self.symbols.require(-index - 1)
-            return index + extent
+            return as_extent(index + extent)
         self.symbols.require(index)
         return index
 

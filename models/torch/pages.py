@@ -49,7 +49,7 @@ class Pages:
         return True
 
     def scan(self, request: bytearray) -> int:
-        return self._ioctl(self._tables, _PAGEMAP_SCAN, request)
+        return int(self._ioctl(self._tables, _PAGEMAP_SCAN, request))
 
 
 class Scan:

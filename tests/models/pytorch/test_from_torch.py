@@ -50,9 +50,14 @@ def test_nested_arguments_and_derived_sizes():
         kernel(np.zeros((9, 4), "float32"), np.zeros((2, 4), "float32"))
 
 
-def test_a_size_that_would_take_another_branch_is_refused():
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_size_that_would_take_another_branch_is_refused(is_saved, tmp_path):
     module = Function(lambda x: x + 1 if x.shape[0] % 2 else x - 1)
-    kernel = lw.build(from_torch(module, torch.zeros(5), [{0: Dim.DYNAMIC}]))
+    program = torch.export.export(module, (torch.zeros(5),), dynamic_shapes=[{0: Dim.DYNAMIC}])
+    if is_saved:
+        torch.export.save(program, tmp_path / "odd.pt2")
+        program = torch.export.load(tmp_path / "odd.pt2")
+    kernel = lw.build(from_torch(program))
     np.testing.assert_array_equal(kernel(np.zeros(3, "float32")), [1, 1, 1])
     with pytest.raises(lw.KernelError, match="x_0"):
         kernel(np.zeros(4, "float32"))

@@ -40,6 +40,7 @@ def test_changed_weights_never_give_stale_results(kernels):
         lambda: module[1].running_var.data.fill_(4),
         lambda: linear.load_state_dict(nn.Linear(160, 128).state_dict()),
         lambda: setattr(linear.weight, "data", torch.randn(128, 160) / 9),
+        lambda: setattr(linear.weight, "data", linear.weight.data.view(160, 128).t()),
         lambda: setattr(linear, "bias", nn.Parameter(torch.randn(128))),
     ]
     for change in changes:
