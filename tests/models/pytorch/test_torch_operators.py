@@ -45,7 +45,8 @@ class Indexing(nn.Module):
         return (
             x[:, -3:, 1::2], x[-1], x[:, 9:], x[:, i], x[i, :, i[0]], x[:, i, i.T], x.gather(1, i.abs()[None]),
             x.roll((1, -2), (0, 2)), x.flip(0, 2), x.repeat(2, 1, 1, 2), *x.chunk(2, 2), x.permute(2, 0, 1).flatten(1),
-            F.pad(x, (2, 1), "reflect"), F.pad(x, (1, -1, 0, 2), value=3), x.tril(-1), x.diagonal(1, 2, 1) + 1, x.unfold(1, 2, 2) + 1,
+            F.pad(x, (2, 1), "reflect"), F.pad(x, (1, -1, 0, 2), value=3),
+            x.tril(-1), x.diagonal(1, 2, 1) + 1, x.unfold(1, 2, 2) + 1,
 
             torch.stack([x, -x], -1), assigned,
         )  # fmt: skip
