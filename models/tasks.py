@@ -31,6 +31,11 @@ from loopwright.schedule.schedule import Schedule
 _TITLES = {
     "matrix_product": "matmul",
     "convolution": "conv",
+    "transposed_convolution": "conv_transpose",
+    "nearest": "resize",
+    "interpolated": "resize",
+    "gather_points": "gather",
+    "last_writer": "scatter",
     "winograd": "conv",
     "pooled": "pool",
     "taken": "take",
