@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from loopwright.backends.runtime.signature import Array
 from loopwright.ir.dtypes import TYPES

@@ -62,8 +62,7 @@ def read_model(source: Any) -> OnnxModel:
     """From a path or a `ModelProto`, whose operators must all be supported."""
     if not isinstance(source, onnx.ModelProto | str | os.PathLike):
         raise ArgumentError(f"an ONNX model is given by its path or as a ModelProto, not as {brief(source)}")
-    path = None if isinstance(source, onnx.ModelProto) else Path(source)
-    proto = source if path is None else read_proto(path)
+    path, proto = (None, source) if isinstance(source, onnx.ModelProto) else (Path(source), read_proto(Path(source)))
     if not proto.graph.output:
         raise ModelError("the model has no outputs")
     reader, newest = BodyReader(TensorReader(path), {}).importing(proto.opset_import), onnx.defs.onnx_opset_version()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from loopwright.ir.builders import te
-from loopwright.ir.dtypes import integer_limits, is_float
+from loopwright.ir.dtypes import integer_limits, is_float, is_integer
 from loopwright.models.errors import ModelError
 from loopwright.models.operators import elementwise as each
 from loopwright.models.operators.copies import pad, take, take_along
@@ -64,11 +64,9 @@ def last_writer(positions: te.Tensor, *, length: Extent) -> te.Tensor:
 def collected(positions: te.Tensor, updates: te.Tensor, *, length: Extent, how: str) -> te.Tensor:
     """For each of `length` rows, the reduction of the updates whose positions name it."""
     k, dtype = te.reduce_axis((0, updates.shape[0]), "k"), updates.dtype
-    if how in ("sum", "prod"):
-        neutral, options = int(how == "prod"), {"dtype": dtype}
-    else:
-        neutral = lowest(dtype) if how == "max" else np.inf if is_float(dtype) else integer_limits(dtype)[1]
-        options = {}
+    highest = np.inf if is_float(dtype) else integer_limits(dtype)[1] if is_integer(dtype) else True
+    neutral = {"sum": 0, "prod": 1, "max": lowest(dtype), "min": highest}[how]
+    options = {"dtype": dtype} if how in ("sum", "prod") else {}
 
     def element(row: Any, *at: Any) -> Any:
         is_own = broadcast_element(positions, (k, *at)) == row.astype("int64")

@@ -6,15 +6,27 @@ from typing import Any
 
 import attrs
 
+from loopwright.ir.dtypes import is_integer
 from loopwright.models import operators as ops
 from loopwright.models.errors import ModelError
 from loopwright.models.graph import Tensor
-from loopwright.models.onnx.nodes import OnnxNode, converts, known, single
+from loopwright.models.onnx.nodes import OnnxNode, converts, is_usually_negative, known, single
+from loopwright.models.operators.views import reshaped
+from loopwright.models.passes.rewriting import made_by
+
+#: What each gives where the first operand is below the second, at it, and above it.
+_COMPARISONS = {
+    ops.equal: (False, True, False),
+    ops.less: (True, False, False),
+    ops.less_equal: (True, True, False),
+    ops.greater: (False, False, True),
+    ops.greater_equal: (False, True, True),
+}
 
 
 @attrs.frozen
 class TensorSequence:
-    items: tuple[Tensor, ...] = attrs.field(converter=tuple)
+    items: tuple[Tensor, ...]
 
     def position(self, index: Tensor | None, spare: int = 0) -> int:
         """By default the last. `spare` positions lie past the end."""
@@ -32,7 +44,23 @@ def _identity(node: OnnxNode, value: Any) -> Any:
 @converts("If")
 def _branch(node: OnnxNode, condition: Tensor) -> Any:
     first, second = node.get("then_branch"), node.get("else_branch")
-    return node.run(first if single(condition) else second)
+    return node.run(first if _holds(node, condition) else second)
+
+
+def _holds(node: OnnxNode, condition: Tensor) -> bool:
+    """A comparison of sizes is decided as for large ones. Calls must then agree, unless the model is specialized."""
+    if inner := made_by(condition, reshaped, ops.bitwise_not):
+        return _holds(node, inner.operands[0]) != (inner.operator is ops.bitwise_not)
+    comparison = made_by(condition, *_COMPARISONS)
+    if comparison is None or not all(x.data is not None and is_integer(x.dtype) for x in comparison.operands):
+        return bool(single(condition))
+    gap = single(comparison.operands[0]) - single(comparison.operands[1])
+    below, at, above = _COMPARISONS[comparison.operator]
+    if is_usually_negative(gap):
+        node.require(-gap - (below != at))
+        return below
+    node.require(gap - (above != at))
+    return above
 
 
 @converts("SequenceConstruct", "SequenceEmpty")
@@ -67,12 +95,12 @@ def _erase(node: OnnxNode, sequence: TensorSequence, index: Tensor | None = None
 def _split(node: OnnxNode, x: Tensor, lengths: Tensor | None = None) -> Any:
     axis, keeps_axis = node.get("axis", 0), node.get("keepdims", 1) or lengths
     if lengths and lengths.ndim:
-        return TensorSequence(ops.split(x, axis, known(lengths)))
+        return TensorSequence(tuple(ops.split(x, axis, known(lengths))))
     extent, length = x.shape[axis], single(lengths) if lengths else 1
     if not isinstance(extent, int) or not isinstance(length, int):
         raise ModelError(f"the number of parts must be constant, but {extent} is split into parts of {length}")
     parts = ops.split(x, axis, [min(length, extent - start) for start in range(0, extent, length)])
-    return TensorSequence(part if keeps_axis else ops.squeeze(part, axis) for part in parts)
+    return TensorSequence(tuple(part if keeps_axis else ops.squeeze(part, axis) for part in parts))
 
 
 @converts("ConcatFromSequence")

@@ -146,7 +146,7 @@ def _resize(node: OnnxNode, x: Tensor, *given: Tensor | None) -> Any:
 def _scaled(extent: Extent, factor: float) -> Extent:
     """ONNX's shape inference multiplies in float32, where 10 * 0.7 is 7."""
     if isinstance(extent, int):
-        return math.floor(np.float32(extent) * np.float32(factor))
+        return int(np.float32(extent) * np.float32(factor))
     ratio = Fraction(factor).limit_denominator(2**10)
     if np.float32(float(ratio)) != factor:
         raise ModelError(f"the scale {factor} is no simple ratio, so it cannot resize the symbolic extent {extent}")

@@ -190,7 +190,7 @@ def _unit_norm(node: OnnxNode, x: Tensor) -> Any:
 def _local_response(node: OnnxNode, x: Tensor) -> Any:
     size, wide = node.get("size"), widen(x)
     rows = ops.reshape(ops.multiply(wide, wide), (x.shape[0], 1, x.shape[1], -1))
-    sides = {"padding": ((size - 1) // 2, 0), "padding_after": (size // 2, 0)}
+    sides: dict[str, Any] = {"padding": ((size - 1) // 2, 0), "padding_after": (size // 2, 0)}
     energy = ops.reshape(ops.average_pool(rows, (size, 1), counts_padding=True, **sides), x.shape)
     base = ops.add(ops.multiply(energy, node.get("alpha", 1e-4)), node.get("bias", 1.0))
     return ops.cast(ops.divide(wide, ops.power(base, node.get("beta", 0.75))), x.dtype)

@@ -178,7 +178,8 @@ def _pad(
 ) -> Any:
     counts, mode = node.listed("pads", pads) or [], node.get("mode", "constant")
     chosen = [checked_axis(axis, x.ndim) for axis in known(axes)] if axes else range(x.ndim)
-    before, after = [0] * x.ndim, [0] * x.ndim
+    before: list[Extent] = [0] * x.ndim
+    after = before.copy()
     for axis, low, high in zip(chosen, counts[: len(chosen)], counts[len(chosen) :], strict=True):
         before[axis], after[axis] = low, high
         if mode != "constant":  # Only what is left after cropping is repeated.

@@ -185,3 +185,14 @@ def test_functions_branches_and_sequences():
     x = normal(2, 4)
     found = lw.build(lw.models.from_onnx(parse(text, two=2, minus=-1)))(x)
     assert_close(found, 4 * np.where(x < 0, x / 8, x)[:, 2:])
+
+
+def test_a_branch_on_a_size_is_taken_as_for_large_ones():
+    body = """
+        n = Shape(x)  is_one = Equal(n, one)
+        y = If(is_one) <then_branch = a () => (float r) { r = Neg(x) }, else_branch = b () => (float s) { s = Abs(x) }>
+    """
+    model = compare(graph("float[n] x", body, one=[1]), (normal(2),))
+    with pytest.raises(lw.KernelError, match="2 <= n"):
+        lw.build(model)(normal(1))
+    assert lw.build(model.specialize(n=1))(np.float32([3])).tolist() == [-3]
