@@ -82,6 +82,7 @@ class BodyReader:
         """An input that has an initializer is a weight."""
         if graph.sparse_initializer:
             raise ModelError(f"the sparse tensor {graph.sparse_initializer[0].values.name!r} is not supported")
+        _check_text(*(each.name for each in (*graph.input, *graph.output, *graph.initializer)))
         weights = {each.name: self._tensors.read(each) for each in graph.initializer}
         inputs = tuple(each.name for each in graph.input if each.name not in weights)
         return Body(inputs, tuple(each.name for each in graph.output), tuple(map(self._step, graph.node)), weights)
@@ -108,8 +109,16 @@ class BodyReader:
 
     def _step(self, node: onnx.NodeProto) -> Step:
         domain, attributes = plain_domain(node.domain), {each.name: self.attribute(each) for each in node.attribute}
+        _check_text(domain, node.op_type)
         operator = domain, node.op_type, node.overload, self.opsets.get(domain, 0)
         return Step(*operator, node.name, tuple(node.input), tuple(node.output), attributes)
+
+
+def _check_text(*names: str | bytes) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"the model is damaged: the name {name!r} is not text")
 
 
 def schema_defaults(step: Step) -> dict[str, Any]:

@@ -69,6 +69,13 @@ def test_a_file_that_is_cut_anywhere_or_foreign(tmp_path):
             lw.models.from_onnx(path)
 
 
+def test_a_damaged_name(tmp_path):
+    whole = graph("float[2] x", "a = Det(x)  y = Relu(a)").SerializeToString()
+    (path := tmp_path / "bad.onnx").write_bytes(whole.replace(b"Relu", b"Rel\xff"))
+    with pytest.raises(ModelError, match="the model is damaged"):
+        lw.models.from_onnx(path)
+
+
 def test_what_is_no_file(tmp_path):
     for path in (tmp_path / "absent.onnx", tmp_path):
         with pytest.raises(ModelError, match="cannot read"):
