@@ -16,7 +16,7 @@ from loopwright.models.onnx.nodes import OnnxNode, converts, known
 from loopwright.models.operators.declare import checked_axis
 from loopwright.models.operators.elementwise import widen
 from loopwright.models.operators.resizing import COORDINATES
-from loopwright.models.sizes import Extent
+from loopwright.models.sizes import Extent, as_extent
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -150,7 +150,7 @@ def _scaled(extent: Extent, factor: float) -> Extent:
     ratio = Fraction(factor).limit_denominator(2**10)
     if np.float32(float(ratio)) != factor:
         raise ModelError(f"the scale {factor} is no simple ratio, so it cannot resize the symbolic extent {extent}")
-    return extent * ratio.numerator // ratio.denominator
+    return as_extent(extent * ratio.numerator // ratio.denominator)
 
 
 def _fitted(olds: Sequence[Any], sizes: list[Any], policy: str) -> tuple[list[Any], list[Any]]:
