@@ -85,6 +85,17 @@ def position_in(index: Any, extent: Extent, wraps: bool) -> Any:
     return te.select(wide < 0, wide + extent, wide) if wraps and is_signed(index.dtype) else wide
 
 
+@operator(Kind.OTHER)
+def checked(indices: te.Tensor, zeros: te.Tensor, *, extent: Extent, wraps: bool) -> te.Tensor:
+    """The positions. For one that is out of range it loads from beyond the vector `zeros`, which fails the call."""
+
+    def element(*at: Any) -> Any:
+        position = position_in(indices(*at), extent, wraps)
+        return position + zeros(te.select((position >= 0) & (position < extent), 0, zeros.shape[0]))
+
+    return stage(indices.shape, element, "checked")
+
+
 def _take_array(x: Any, indices: Any, *, axis: int, wraps: bool) -> Any:
     is_inside = indices.dtype != object and np.all((indices < x.shape[axis]) & (indices >= -x.shape[axis] * wraps))
     return np.take(x, indices, axis) if is_inside else None

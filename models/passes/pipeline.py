@@ -9,6 +9,7 @@ import attrs
 from loopwright.models.graph import Builder, Graph, Tensor
 from loopwright.models.passes.convolutions import use_winograd
 from loopwright.models.passes.epilogues import EPILOGUE_RULES
+from loopwright.models.passes.indices import check_indices
 from loopwright.models.passes.layout import LAYOUT_RULES
 from loopwright.models.passes.narrowing import narrow_weights
 from loopwright.models.passes.quantized import QUANTIZED_RULES
@@ -32,7 +33,7 @@ class Options:
 
 def read_graph(importer: Importer, options: Options) -> Graph:
     """The graph after every pass."""
-    sizes, last = Assumptions(options.fixed), [store_before_merging]
+    sizes, last = Assumptions(options.fixed), [store_before_merging, check_indices]
     last += [narrow_weights] if options.narrows_weights else [use_winograd] if options.allows_winograd else []
     with equating(sizes.equate):
         while True:

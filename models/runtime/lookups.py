@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from loopwright.models.graph import Graph, Tensor
-from loopwright.models.operators.copies import taken
+from loopwright.models.operators.copies import checked, taken
 from loopwright.models.operators.elementwise import convert
 from loopwright.models.operators.views import expanded, reshaped, transposed
 from loopwright.models.passes.rewriting import made_by
@@ -33,7 +33,7 @@ def find_lookups(graph: Graph) -> Iterator[Lookup]:
 
 
 def _beneath_views(tensor: Tensor) -> Tensor:
-    node = made_by(tensor, reshaped, transposed, expanded, convert)
+    node = made_by(tensor, reshaped, transposed, expanded, convert, checked)
     return _beneath_views(node.operands[0]) if node else tensor
 
 

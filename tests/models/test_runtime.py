@@ -62,6 +62,25 @@ def test_a_bad_input_is_named(model, tokens, error, cause):
         lw.build(model)(tokens)
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda graph, x: ops.narrow(x, 0, 0, 4),
+        lambda graph, x: ops.expand(ops.narrow(x, 0, 2, 1), (4,)),
+        lambda graph, x: ops.relu(ops.narrow(ops.add(x, 1), 0, 1, 4)),
+        lambda graph, x: ops.expand(graph.constant(2.0, "float32"), (4,)),
+    ],
+    ids=["slice", "broadcast", "computed", "constant"],
+)
+def test_an_index_is_checked_against_a_view_and_not_the_memory_under_it(table):
+    kernel = lw.build(model_of(lambda graph, x, at: ops.take(table(graph, x), at), x=(8,), at=((1,), "int64")))
+    x = np.full(8, 2, "float32")
+    assert kernel(x, np.array([-4])) >= 2
+    for index in (4, -5):
+        with pytest.raises(lw.KernelError, match=f"at.0. is {index}, which is out of range"):
+            kernel(x, np.array([index]))
+
+
 def test_outputs_that_are_inputs_constants_or_each_other_get_arrays_of_their_own():
     def network(graph, x):
         return x, graph.constant(normal(3)), ops.relu(x), ops.reshape(ops.relu(x), (2, 2))
