@@ -46,7 +46,7 @@ def transform_filters(weights: Array, side: int) -> Array:
 
 @operator(Kind.PRODUCT)
 def winograd(x: te.Tensor, filters: te.Tensor, inward: te.Tensor, outward: te.Tensor, *, window: Window) -> te.Tensor:
-    """`x` is [batch, rows, columns, channels]. `inward` and `outward` are the matrices for the image and the results."""
+    """`x` is [batch, rows, columns, channels]. `inward` and `outward` transform the image and the results."""
     (batch, *lengths, channels), (side, points), count = shape_of(x), shape_of(outward), shape_of(filters)[-1]
     height, width = window.positions(lengths)
     down, across = (height + side - 1) // side, (width + side - 1) // side

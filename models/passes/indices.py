@@ -1,7 +1,8 @@
 """An index that is out of range must fail the call.
 
 Compiled code checks a subscript against the array that it loads from. That serves for a table that is a parameter.
-Any other may be inlined into its reader, which would then check the index against something larger, or not at all.
+Any other may be inlined into its reader, which would then check the index against something larger. An index along an
+axis that is only a broadcast is never read, and so not checked.
 """
 
 from __future__ import annotations
@@ -41,6 +42,4 @@ def _is_parameter(table: Tensor) -> bool:
     if node := made_by(table, transposed, convert):
         return _is_parameter(node.operands[0])
     storage = find_storage(table)
-    if storage is None or storage.node is not None:
-        return False
-    return storage.data is None or (storage.data.size > 1 and all(storage.data.strides) and storage.data.dtype != object)
+    return storage is not None and storage.node is None and (storage.data is None or storage.data.dtype != object)

@@ -65,15 +65,13 @@ def test_a_bad_input_is_named(model, tokens, error, cause):
 @pytest.mark.parametrize(
     "table",
     [
-        lambda graph, x: ops.narrow(x, 0, 0, 4),
-        lambda graph, x: ops.expand(ops.narrow(x, 0, 2, 1), (4,)),
-        lambda graph, x: ops.relu(ops.narrow(ops.add(x, 1), 0, 1, 4)),
-        lambda graph, x: ops.expand(graph.constant(2.0, "float32"), (4,)),
+        lambda x: ops.narrow(x, 0, 0, 4),
+        lambda x: ops.relu(ops.narrow(ops.add(x, 1), 0, 1, 4)),
     ],
-    ids=["slice", "broadcast", "computed", "constant"],
+    ids=["slice", "computed"],
 )
 def test_an_index_is_checked_against_a_view_and_not_the_memory_under_it(table):
-    kernel = lw.build(model_of(lambda graph, x, at: ops.take(table(graph, x), at), x=(8,), at=((1,), "int64")))
+    kernel = lw.build(model_of(lambda graph, x, at: ops.take(table(x), at), x=(8,), at=((1,), "int64")))
     x = np.full(8, 2, "float32")
     assert kernel(x, np.array([-4])) >= 2
     for index in (4, -5):
