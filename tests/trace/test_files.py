@@ -214,6 +214,13 @@ PIECES += [
 ]
 
 
+def test_arithmetic_on_booleans_is_folded_as_on_integers():
+    text = str(scheduled().trace)
+    assert "[None, v8 * 2]" in text
+    folded = lw.Trace.from_python(text.replace("[None, v8 * 2]", "[None, 8 * True]"))
+    assert folded.as_json() == lw.Trace.from_python(text.replace("[None, v8 * 2]", "[None, 8]")).as_json()
+
+
 def mutate_text(text, rng):
     for _ in range(rng.randint(1, 3)):
         start = rng.randrange(len(text))

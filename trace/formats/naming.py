@@ -37,7 +37,7 @@ def parse_python(text: str) -> ast.Module:
 
 def combine(symbol: str, a: object, b: object) -> ExprRV | int:
     """`a symbol b` as a file wrote it. Constants are folded."""
-    if type(a) is int and type(b) is int:
+    if isinstance(a, int) and isinstance(b, int):
         if (b == 0 and symbol in ("//", "%")) or (value := OPERATORS[symbol](a, b)) not in INTEGERS:
             raise MismatchError(f"{brief(a)} {symbol} {brief(b)} is not a 64-bit integer")
         return value
