@@ -152,7 +152,7 @@ def test_a_covered_load_sees_only_stored_elements():
                 yield "covered by the fast tier" if fast >= 0 else "covered by isl alone"
             else:
                 assert fast < 0, "the tiers disagree"
-                assert not program.is_covered(read, writes, depth, range(20)), "isl missed a cover"
+                assert not program.is_covered(read, writes, depth, range(64)), "isl missed a cover"
                 yield "uncovered"
 
     count_verdicts(check, {"covered by the fast tier": 15, "covered by isl alone": 2, "uncovered": 30})
