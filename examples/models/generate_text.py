@@ -15,6 +15,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 import loopwright as lw
 
 REPOSITORY = "distilbert/distilgpt2"
+#: The tokens for line breaks and for the end of the text. Left to itself, so small a model repeats them.
+SUPPRESSED = [198, 628, 50256]
 
 
 class Step(torch.nn.Module):
@@ -48,6 +50,7 @@ def generate(step: lw.Kernel, cache: list[np.ndarray], prompt: list[int], count:
     tokens, new = list(prompt), prompt
     for _ in range(count):
         scores, *cache = step(np.array([new]), *cache)
+        scores[..., SUPPRESSED] = -np.inf
         tokens += (new := [int(scores.argmax())])
     return tokens
 
@@ -65,7 +68,7 @@ def main() -> None:
     tokens = generate(step, empty_cache(network), prompt, options.tokens)
     print(tokenizer.decode(tokens))
     if options.check:
-        settings = {"max_new_tokens": options.tokens, "do_sample": False, "eos_token_id": None}
+        settings = {"max_new_tokens": options.tokens, "do_sample": False, "suppress_tokens": SUPPRESSED}
         is_same = network.generate(torch.tensor([prompt]), **settings)[0].tolist() == tokens
         print("transformers gives the same text" if is_same else "transformers gives another text")
         raise SystemExit(int(not is_same))
