@@ -223,7 +223,10 @@ class _Division:
             conditions += conjuncts(stage.site.loop_ranges.simplify_condition(condition) if is_fixed else condition)
         body = substitute_stmt(init, {**first, **{axis.old.var: axis.old.start for axis in reduce}})
         block = attrs.evolve(self._inner_block(spatial, body, conditions), name=f"{stage.block.name}_init")
-        return fresh_copy(nest([loop for loop in self.loops if loop.var not in first], block))
+        result: Stmt = block
+        for loop in reversed(self.loops):  # The bounds of a loop that stays may use one that goes.
+            result = substitute_stmt(result, {loop.var: loop.start}) if loop.var in first else nest([loop], result)
+        return fresh_copy(result)
 
     def _check_init_can_move(self) -> frozenset[Var]:
         """Refuse unless the init may run before the inner loops. Gives the loops whose first iteration it runs in."""

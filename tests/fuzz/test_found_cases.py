@@ -189,3 +189,21 @@ def main(ends: T.Buffer((2,), "{dtype}"), y: T.Buffer((12,), "int32"), n: T.int3
     assert [int(sch.get(sch.get_loops(copy)[-1]).extent) for copy in copies] == [12, 12]
     lw.build(sch)(np.array([8, 3], dtype), y := np.ones(12, "int32"), 8)
     assert y.tolist() == [1] * 6 + [4, 3, 2, 1, 1, 1]
+
+
+def test_blockize_leaves_no_dropped_loop_in_the_bounds_of_its_init():
+    func = lw.parse("""
+@T.prim_func
+def main(A: T.Buffer((3, 1), "int32"), y: T.Buffer((), "int32")):
+    for i in range(3):
+        for j in range(T.min(i + 1, 1)):
+            with T.sblock("y"):
+                vi = T.axis.reduce(3, i)
+                vj = T.axis.reduce(1, j)
+                with T.init():
+                    y[()] = 7
+                y[()] = y[()] * 2 + A[vi, vj]
+""")
+    sch = lw.Schedule(func)
+    sch.blockize(sch.get_loops("y")[0])
+    assert_keeps_result(func, sch)
