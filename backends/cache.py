@@ -20,7 +20,7 @@ from loopwright.ir.atomic_write import replacing
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".lwc"
 _DIGEST_BYTES = 32
-_LAYERS = ("ir", "trace", "schedule", "backends", "tuning")
+_LAYERS = ("ir", "trace", "schedule", "backends", "tuning", "models")
 
 
 def fetch(key: Sequence[str], make: Callable[[], bytes]) -> bytes:

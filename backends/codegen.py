@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 from loopwright.backends import abi
 from loopwright.backends.abi import Generated, NestCall
 from loopwright.backends.nests.lower import NestCode, generate_nest, merge_definitions
 from loopwright.backends.nests.planner import Planner
 from loopwright.backends.nests.split import SplitFunction, split_function
-from loopwright.backends.runtime.plan import driver_text
+from loopwright.backends.runtime.plan import Plan, driver_text
 from loopwright.backends.targets.cpu import Target
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.transform.shrink_windows import shrink_windows
@@ -21,6 +22,12 @@ def generate(func: PrimFunc, target: Target) -> tuple[Generated, list[NestCode]]
     """The code of the whole function, and that of each different nest in it."""
     split = split_function(shrink_windows(func))
     return _join_one(split, target) if len(split.nests) == 1 else _join_several(split, target)
+
+
+def plan_text(plan: Plan, codes: Iterable[NestCode], target: Target) -> str:
+    """The LLVM IR of a body that hands `plan` to the driver, with the nests that it calls."""
+    definitions = (_HEAP_DECLARATIONS if plan.uses_heap else {}) | merge_definitions(codes)
+    return "\n".join([*definitions.values(), plan.text(abi.BODY, target.function_attributes), driver_text()])
 
 
 def _join_one(split: SplitFunction, target: Target) -> tuple[Generated, list[NestCode]]:
@@ -36,10 +43,7 @@ def _join_several(split: SplitFunction, target: Target) -> tuple[Generated, list
     planner = Planner(split, functools.partial(generate_nest, target=target))
     plan = planner.plan()
     codes = list({code.symbol: code for _, code in planner.calls}.values())
-    heap = _HEAP_DECLARATIONS if plan.uses_heap else {}
-    text = "\n".join(
-        [*(heap | merge_definitions(codes)).values(), plan.text(abi.BODY, target.function_attributes), driver_text()]
-    )
+    text = plan_text(plan, codes, target)
     notes = tuple(dict.fromkeys([*split.notes, *(note for _, code in planner.calls for note in code.notes)]))
     calls = tuple(NestCall(nest.title, code.symbol) for nest, code in planner.calls[-len(split.nests) :])
     return Generated(text, tuple(planner.errors), notes, tuple(dict.fromkeys(planner.temporaries)), calls, plan), codes

@@ -20,7 +20,7 @@ from loopwright.backends.runtime.loaded import Loaded
 from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Array, Signature
 from loopwright.backends.runtime.staging import Staged, pack_results
-from loopwright.backends.targets.cpu import Target, find_obstacle, host_target
+from loopwright.backends.targets.cpu import Target, find_obstacle, host_target, is_another_host, runnable_target
 from loopwright.ir.errors import KernelError
 from loopwright.ir.expr import ZERO, Buffer, Load
 from loopwright.ir.lazy import cached_property
@@ -190,7 +190,7 @@ def make_freezer(func: PrimFunc, target: Target) -> Freezer:
     def builder(machine: Target) -> Callable[[PrimFunc], Kernel]:
         return lambda half: CpuKernel(half, machine, compile_function(half, machine))
 
-    return Freezer(func, builder(host_target() if find_obstacle(target) else target), builder(target), FrozenCpuKernel)
+    return Freezer(func, builder(runnable_target(target)), builder(target), FrozenCpuKernel)
 
 
 def _fingerprint(signature: Signature) -> tuple[str, ...]:
@@ -201,7 +201,7 @@ def _fingerprint(signature: Signature) -> tuple[str, ...]:
 def _restore(script: str, name: str, target: Target, fingerprint: tuple[str, ...], data: bytes) -> Kernel:
     """Unpickle a kernel. It is built again if another release made it, or if it was for the host of another machine."""
     func = restore_function(script, name)
-    is_foreign = target.is_host and (target.cpu != host_target().cpu or find_obstacle(target) is not None)
+    is_foreign = is_another_host(target)
     if not is_foreign and fingerprint == _fingerprint(Signature.of(func)):
         return CpuKernel(func, target, Binary.from_bytes(data))
     target = host_target() if is_foreign else target

@@ -15,7 +15,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-from loopwright.ir.arith.index import Extreme, Index, constant, extreme, factors_of, of_atom, parts, product, to_index
+from loopwright.ir.arith.index import (
+    Index,
+    constant,
+    extreme,
+    extremes_in,
+    factors_of,
+    of_atom,
+    product,
+    to_index,
+)
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.builders.values import Value, combine
 from loopwright.ir.expr import Var
@@ -218,17 +227,9 @@ class Assumptions:
 
 def _find_idle_clamp(gap: Index) -> Index | None:
     """The fact that decides a minimum or maximum so that `gap` vanishes, as when a table is sliced to a length."""
-    for clamp in _clamps_in(gap):
+    for clamp in extremes_in(gap):
         for taken, other in ((clamp.a, clamp.b), (clamp.b, clamp.a)):
             fact = other - taken if clamp.op == "min" else taken - other
             if ranges_for(as_extent(gap), facts=[fact]).simplify(gap) == 0:
                 return fact
     return None
-
-
-def _clamps_in(index: Index) -> Iterator[Extreme]:
-    for atom in index.terms:
-        for part in parts(atom):
-            yield from _clamps_in(part)
-        if isinstance(atom, Extreme):
-            yield atom

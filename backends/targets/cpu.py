@@ -91,6 +91,16 @@ def find_obstacle(target: Target) -> str | None:
     return None
 
 
+def runnable_target(target: Target) -> Target:
+    """`target` if this machine can run its code, and otherwise this machine."""
+    return host_target() if find_obstacle(target) else target
+
+
+def is_another_host(target: Target) -> bool:
+    """Whether it was the host of a machine that is not like this one."""
+    return target.is_host and (target.cpu != host_target().cpu or find_obstacle(target) is not None)
+
+
 def named_target(cpu: str | None, triple: str | None) -> Target:
     """The CPU with this name and triple. What is None is taken from this machine."""
     host = host_target()

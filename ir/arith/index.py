@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from loopwright.ir.arith.atoms import (
@@ -35,8 +35,8 @@ from loopwright.ir.limits import MAX_INDEX_FACTORS
 
 __all__ = [
     "Atom", "Digit", "Extreme", "Index", "Opaque", "Product", "Quotient", "Remainder", "Substitution", "as_data",
-    "combine", "constant", "extreme", "factors_of", "find_normal_form", "is_index_comparison", "of_atom", "opaque",
-    "parts", "product", "split_multiples", "to_index", "with_parts",
+    "combine", "constant", "extreme", "extremes_in", "factors_of", "find_normal_form", "is_index_comparison",
+    "of_atom", "opaque", "parts", "product", "split_multiples", "to_index", "with_parts",
 ]  # fmt: skip
 
 Spelling = tuple[Any, ...]
@@ -289,6 +289,15 @@ def parts(atom: Atom) -> tuple[Index, ...]:
             return tuple(map(of_atom, atom.factors))
         case _:
             return ()
+
+
+def extremes_in(index: Index) -> Iterator[Extreme]:
+    """Its minima and maxima at any depth, inner ones first."""
+    for atom in index.terms:
+        for part in parts(atom):
+            yield from extremes_in(part)
+        if isinstance(atom, Extreme):
+            yield atom
 
 
 def with_parts(atom: Atom, new: tuple[Index, ...]) -> Index:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import pickle
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import attrs
@@ -15,7 +12,7 @@ import attrs
 from loopwright.backends import cache
 from loopwright.backends.binary import compile_function
 from loopwright.backends.cpu_kernel import CpuKernel
-from loopwright.backends.targets.cpu import Target, find_obstacle, host_target
+from loopwright.backends.targets.cpu import Target, host_target, runnable_target
 from loopwright.ir.errors import ArgumentError, TraceError
 from loopwright.ir.maps.parameter_layouts import LAYOUTS_KEY
 from loopwright.ir.stmt import PrimFunc
@@ -61,7 +58,7 @@ def compile_task(task: Task, target: Target, trace: Trace | None) -> TaskCode:
 
     def make() -> TaskCode:
         func, remarks = _automatic(task, target) if trace is None else (_replayed(task, trace), ())
-        split, here = split_constants(func), host_target() if find_obstacle(target) else target
+        split, here = split_constants(func), runnable_target(target)
         prepare = CpuKernel(split.prepare, here, compile_function(split.prepare, here)) if split.packed else None
         slots = (*split.rest.params[len(split.packed) :], *size_variables(split.rest))
         sources, piece = tuple(each.name for each in split.sources), Piece.of(split.rest, target)
@@ -76,15 +73,9 @@ def compile_task(task: Task, target: Target, trace: Trace | None) -> TaskCode:
 
 def cached(make: Callable[[], _Made], target: Target, *key: str) -> _Made:
     machines = (part for each in (target, host_target()) for part in (repr(each), *sorted(each.features)))
-    whole = (cache.compiler_version(), _own_version(), *machines, *key)
+    whole = (cache.compiler_version(), *machines, *key)
     result: _Made = pickle.loads(cache.fetch(whole, lambda: pickle.dumps(make())))
     return result
-
-
-@functools.cache
-def _own_version() -> str:
-    """What the entries hold is laid down in this file."""
-    return hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 def _automatic(task: Task, target: Target) -> tuple[PrimFunc, tuple[str, ...]]:

@@ -15,7 +15,7 @@ from loopwright.backends.cpu_kernel import CpuKernel, FrozenCpuKernel
 from loopwright.backends.freezing.arrays import own_copy
 from loopwright.backends.kernel import restore_function
 from loopwright.backends.runtime.signature import Array, Signature
-from loopwright.backends.targets.cpu import Target, find_obstacle, host_target
+from loopwright.backends.targets.cpu import Target, host_target, is_another_host
 from loopwright.ir.arith.size_equations import find_value
 from loopwright.ir.dtypes import is_float
 from loopwright.ir.errors import KernelError
@@ -121,7 +121,7 @@ def _restore(
 ) -> ModelKernel:
     """The pieces are compiled again if another release made them, or if they were for the host of another machine."""
     whole = restore_function(script, name)
-    is_foreign = target.is_host and (target.cpu != host_target().cpu or find_obstacle(target) is not None)
+    is_foreign = is_another_host(target)
     target = host_target() if is_foreign else target
     if is_foreign or version != compiler_version():
         pieces = (Piece.of(restore_function(piece.text, "main"), target) for piece in wiring.pieces)

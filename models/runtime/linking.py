@@ -11,12 +11,11 @@ from loopwright.backends.abi import Generated, NestCall, Temporary
 from loopwright.backends.binary import Binary
 from loopwright.backends.kernel import restore_function
 from loopwright.backends.lowering.failures import OUT_OF_MEMORY
-from loopwright.backends.runtime.plan import Action, Plan, Step, driver_text
+from loopwright.backends.runtime.plan import Action, Plan, Step
 from loopwright.backends.targets.cpu import Target
 from loopwright.models.runtime.wiring import Call, Wiring
 
 _WORD_BYTES = 8
-_HEAP = {abi.ALLOCATE: f"declare ptr @{abi.ALLOCATE}(i64)", abi.FREE: f"declare void @{abi.FREE}(ptr)"}
 
 
 def link(wiring: Wiring) -> Binary:
@@ -30,14 +29,12 @@ def link(wiring: Wiring) -> Binary:
 
 def link_with_text(wiring: Wiring, target: Target) -> Binary:
     """The same with its LLVM IR, which is generated again from the pieces' programs."""
-    from loopwright.backends.codegen import generate
-    from loopwright.backends.nests.lower import merge_definitions
+    from loopwright.backends.codegen import generate, plan_text
 
     made = [generate(restore_function(piece.text, "main"), target) for piece in wiring.pieces]
     whole = _join(wiring, [generated for generated, _ in made])
     assert whole.plan is not None
-    definitions = _HEAP | merge_definitions(code for _, codes in made for code in codes)
-    text = "\n".join([*definitions.values(), whole.plan.text(abi.BODY, target.function_attributes), driver_text()])
+    text = plan_text(whole.plan, (code for _, codes in made for code in codes), target)
     return Binary(attrs.evolve(whole, text=text), link(wiring).objects)
 
 

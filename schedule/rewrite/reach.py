@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
 import attrs
 
 from loopwright.ir.arith.conditions import compare, negate
-from loopwright.ir.arith.index import Digit, Extreme, Index, of_atom, parts, to_index
+from loopwright.ir.arith.index import Digit, Index, extremes_in, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import Call, Expr, Select, Var, is_index
 from loopwright.ir.visit import loads_in, rewrite_expr, walk_expr
@@ -100,7 +100,7 @@ def _choose(index: Index) -> list[tuple[Expr, Index]]:
         else:
             continue
         return [(test, _replace(index, node, sides[0])), (negate(test), _replace(index, node, sides[1]))]
-    if (choice := next(_extremes(index), None)) is None:
+    if (choice := next(extremes_in(index), None)) is None:
         return []
     return [(compare("<=", choice.a, choice.b), index), (compare(">", choice.a, choice.b), index)]
 
@@ -110,14 +110,6 @@ def _replace(index: Index, old: Expr, new: Expr) -> Index:
         return to_index(rewrite_expr(expr, lambda node: new if node == old else node))
 
     return index.map_leaves(lambda leaf: None if isinstance(leaf, Var) else rewritten(leaf.expr))
-
-
-def _extremes(index: Index) -> Iterator[Extreme]:
-    for atom in index.terms:
-        for part in parts(atom):
-            yield from _extremes(part)
-        if isinstance(atom, Extreme):
-            yield atom
 
 
 def _slope(index: Index, var: Var) -> Fraction:
