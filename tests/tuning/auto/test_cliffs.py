@@ -274,6 +274,18 @@ def test_each_thread_of_a_product_of_any_size_packs_the_panels_that_it_reads():
     assert kinds.count({"B", "C"}) == len(copies) > 1
 
 
+def test_a_few_columns_of_any_size_are_packed_as_whole_vectors():
+    sch = lw.auto_schedule(lw.ops.matmul("m", "n", "k"), AVX512)
+    facts = inspect_nests(sch.mod["main"], AVX512, {"n": 12})
+    assert facts and not any(nest.gathers for nest in facts)
+
+
+def test_tiles_inside_strips_are_not_ragged_for_a_small_gain():
+    sch = lw.auto_schedule(attention(12, 2048, 64), attrs.evolve(AVX512, cores=2, l2_bytes=2**20))
+    rows, lanes = (int(sch.get(loop).extent) for loop in sch.get_loops("qk")[-2:])
+    assert rows * lanes >= 256 and 96 % rows == 0 and 2048 % lanes == 0  # A strip has 96 rows.
+
+
 def test_a_single_column_of_any_size_is_read_as_whole_vectors():
     sch = lw.auto_schedule(lw.ops.matmul("m", "n", "k"))
     facts = inspect_nests(sch.mod["main"], AVX2, {"n": 1})

@@ -112,7 +112,10 @@ def _contiguous_pairs(stage: PlainBlock) -> Iterator[tuple[Axis, Axis]]:
 
 
 def find_period(stage: PlainBlock, axis: Axis) -> int | None:
-    """The largest constant by which a subscript divides the axis. Within one period, the subscript is linear."""
+    """The largest constant by which a subscript divides the axis. Within one period, the subscript is linear.
+
+    A symbolic axis that is taken to be one period long is not known to be so, and is split too.
+    """
     periods = []
     pending = [index for each in stage.operands if axis in each.curved for index in each.indices]
     while pending:
@@ -120,7 +123,7 @@ def find_period(stage: PlainBlock, axis: Axis) -> int | None:
             pending += parts(atom)
             if isinstance(atom, Digit) and atom.source.terms.get(axis.var) == 1:
                 periods += [atom.divisor, atom.divisor * (atom.modulus or 1)]
-    useful = {period for period in periods if 1 < period < axis.extent}
+    useful = {period for period in periods if 1 < period < axis.extent + axis.is_symbolic}
     return max(useful, default=None) if len(useful) <= _MOST_PERIODS else None
 
 

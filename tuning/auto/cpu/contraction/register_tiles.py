@@ -113,6 +113,11 @@ class RegisterTile:
     def row_tiles(self) -> int:
         return math.prod(self.strips)
 
+    @cached_property
+    def shapes(self) -> int:
+        """The whole tile and the smaller ones at ragged edges, each of which is code of its own."""
+        return len(_pieces(self.across, self.rows)) * len(_pieces(self.along, self.width))
+
     def cycles(self, is_packed: bool, blocks: int = 1) -> float:
         """The whole block on one core, with ragged edges, if each tile is loaded and stored `blocks` times."""
         stage, terms, total = self.stage, points(self.stage.reduce), 0.0

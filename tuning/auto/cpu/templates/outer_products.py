@@ -37,6 +37,8 @@ _UNROLLED_TERMS = 9
 _LONG_LOOP, _PREFETCH_DISTANCE = 128, 16
 #: Rows of fewer results than this end in a ragged tile so often that it may pay to fuse them.
 _SHORT_ROW = 32
+#: Loops around a nest copy its code for their own edges. There, each further shape of tile has to gain this share.
+_SHAPE_CAUTION = 0.02
 
 
 @attrs.frozen
@@ -183,11 +185,12 @@ def _offer_blockings(tile: RegisterTile, context: Context, is_fused: bool) -> It
     numbers = int(is_fused), number_of(stage, tile.along), number_of(stage, tile.across), tile.vectors, tile.rows
     extents = [axis.extent for axis in stage.reduce if axis.extent > 1]
     is_streamed = len(extents) == 1 and extents[0] > _LONG_LOOP and stage.footprint > context.target.l2_bytes
+    caution = 1 + _SHAPE_CAUTION * (tile.shapes - 1) * (context.runs > 1)
     for each in propose_blockings(tile, context):
         if is_fused and each.chunks > 1:
             continue
         blocks = ceildiv(stage.reduce[0].extent, each.depth or stage.reduce[0].extent)
-        cost, speedup = blocked_cost(tile, each, context, cycles(each.packing != Packing.NONE, blocks))
+        cost, speedup = blocked_cost(tile, each, context, caution * cycles(each.packing != Packing.NONE, blocks))
         group = 0 if tile.along.is_symbolic and each.group >= tile.panels and each.chunks > 1 else each.group
         for threaded, shared in with_and_without_threads(cost, speedup):
             if threaded or each.chunks == 1:
