@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 
 import attrs
+import ml_dtypes  # noqa: F401  # It makes "bfloat16" known to NumPy.
 
 
 class Kind(enum.Enum):
@@ -35,8 +36,12 @@ class ElementType:
         return (1 << self.bits - self.fraction_bits - 2) - 1
 
     @property
+    def epsilon(self) -> float:
+        return 2.0**-self.fraction_bits
+
+    @property
     def largest_float(self) -> float:
-        return (2 - 2.0**-self.fraction_bits) * 2.0**self.exponent_bias
+        return (2 - self.epsilon) * 2.0**self.exponent_bias
 
 
 TYPES = {
@@ -46,6 +51,7 @@ TYPES = {
         *(ElementType(f"int{bits}", Kind.SIGNED, bits, f"int{bits}_t", 0) for bits in (8, 16, 32, 64)),
         *(ElementType(f"uint{bits}", Kind.UNSIGNED, bits, f"uint{bits}_t", 1) for bits in (8, 16, 32, 64)),
         ElementType("float16", Kind.FLOAT, 16, "uint16_t", 2, fraction_bits=10, computed_in="float32"),
+        ElementType("bfloat16", Kind.FLOAT, 16, "uint16_t", 4, fraction_bits=7, computed_in="float32"),
         ElementType("float32", Kind.FLOAT, 32, "float", 2, fraction_bits=23),
         ElementType("float64", Kind.FLOAT, 64, "double", 2, fraction_bits=52),
     )

@@ -59,7 +59,9 @@ def read_arguments(func: PrimFunc, paths: Sequence[str]) -> dict[Buffer | Var, A
     remaining = [param for param in func.params if param not in given]
     if len(unnamed) > len(remaining):
         raise ArgumentError(f"there are {len(unnamed) + len(given)} arrays for the parameters {', '.join(by_name)}")
-    return given | dict(zip(remaining, unnamed, strict=False))
+    given |= dict(zip(remaining, unnamed, strict=False))
+    # A .npy file cannot name bfloat16, so np.save calls its elements two plain bytes.
+    return given | {p: x.view(p.dtype) for p, x in given.items() if p.dtype == "bfloat16" and x.dtype == "V2"}
 
 
 def _load(path: str) -> dict[str, Any]:

@@ -10,8 +10,13 @@ from loopwright.backends.microops.nodes import POINTER
 from loopwright.ir.dtypes import BITS, is_float
 from loopwright.ir.operators import round_float
 
-#: For each float: its type, and its name in an intrinsic's.
-_FLOATS = {"float16": ("half", "f16"), "float32": ("float", "f32"), "float64": ("double", "f64")}
+#: For each float: its type, and its name in an intrinsic's. A bfloat16 is only moved, so LLVM sees its bits.
+_FLOATS = {
+    "float16": ("half", "f16"),
+    "bfloat16": ("i16", "i16"),
+    "float32": ("float", "f32"),
+    "float64": ("double", "f64"),
+}
 
 
 @functools.cache
@@ -27,9 +32,11 @@ def type_suffix(dtype: str, lanes: int) -> str:
 
 
 def literal(value: Any, dtype: str) -> str:
-    """A float of any type is written as the double that equals it."""
+    """A float of one of LLVM's types is written as the double that equals it."""
     if dtype == "bool":
         return "true" if value else "false"
     if not is_float(dtype):
         return str(int(value))
+    if dtype == "bfloat16":
+        return str(int.from_bytes(struct.pack(">f", round_float(value, dtype))[:2]))
     return "0x" + struct.pack(">d", round_float(value, dtype)).hex().upper()

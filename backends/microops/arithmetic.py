@@ -5,6 +5,7 @@ An integer's bounds follow it through casts and operators, so that a sum of byte
 
 from __future__ import annotations
 
+from loopwright.backends.microops.floats import next_bfloat16, to_float, widen
 from loopwright.backends.microops.nodes import HIGHEST, Node, Op
 from loopwright.backends.microops.powers import find_power, integer_power
 from loopwright.backends.microops.values import Graph
@@ -48,7 +49,7 @@ def _bounded(node: Node, bounds: Interval | None) -> Node:
 def apply_binary(graph: Graph, op: str, a: Node, b: Node) -> Node:
     if (wide := computed_in(a.dtype)) != a.dtype:  # Rounding twice still gives the correctly rounded result.
         result = _binary(graph, op, cast(graph, a, wide), cast(graph, b, wide))
-        return result if result.dtype == "bool" else graph.convert(result, a.dtype)
+        return result if result.dtype == "bool" else to_float(graph, result, a.dtype)
     result = _binary(graph, op, a, b)
     if result.dtype not in _BOUNDED:
         return result
@@ -82,16 +83,18 @@ def apply_call(graph: Graph, op: str, arguments: list[Node], dtype: str = "") ->
     """`dtype` is the result's type, for the functions whose operands do not give it."""
     value = arguments[0]
     if op == "reinterpret":
-        return graph.pure(Op.REINTERPRET, dtype, value.lanes, (value,))
+        return graph.reinterpret(value, dtype)
     if op in BIT_COUNTS:
         count = graph.pure(Op.MATH, value.dtype, value.lanes, (value,), op)
         return graph.convert(count, dtype).within(0, BITS[value.dtype])
     if op == "pow" and not is_float(value.dtype):
         is_two = value.low == value.high == 2
         return _shift(graph, "<<", graph.like(1, value), arguments[1]) if is_two else integer_power(graph, *arguments)
+    if op == "nextafter" and value.dtype == "bfloat16":
+        return next_bfloat16(graph, apply_call(graph, op, [widen(graph, argument) for argument in arguments]))
     if (wide := computed_in(value.dtype)) != value.dtype and op != "nextafter":
         result = apply_call(graph, op, [cast(graph, argument, wide) for argument in arguments])
-        return result if result.dtype == "bool" else graph.convert(result, value.dtype)
+        return result if result.dtype == "bool" else to_float(graph, result, value.dtype)
     is_fixed_power = op == "pow" and arguments[1].op is Op.CONSTANT and type(arguments[1].argument) is not tuple
     if is_fixed_power and (power := find_power(graph, value, arguments[1].argument)) is not None:
         return power
@@ -116,16 +119,14 @@ def apply_call(graph: Graph, op: str, arguments: list[Node], dtype: str = "") ->
 def cast(graph: Graph, value: Node, dtype: str) -> Node:
     if value.dtype == dtype:
         return value
-    if (wide := computed_in(value.dtype)) != value.dtype:
-        if value.op is Op.CONSTANT:
-            return cast(graph, graph.constant(value.argument, wide, value.lanes), dtype)
-        return cast(graph, graph.convert(value, wide), dtype)
+    if computed_in(value.dtype) != value.dtype:
+        return cast(graph, widen(graph, value), dtype)
     if dtype == "bool":
         return graph.binary(Op.NOT_EQUAL, value, graph.like(0.0 if is_float(value.dtype) else 0, value))
-    if is_float(value.dtype):
-        return graph.convert(value, dtype) if is_float(dtype) else _saturate(graph, value, dtype)
     if is_float(dtype):
-        return graph.convert(graph.convert(value, computed_in(dtype)), dtype)
+        return to_float(graph, value, dtype)
+    if is_float(value.dtype):
+        return _saturate(graph, value, dtype)
     result = graph.convert(value, dtype)
     return _bounded(result, _bounds(value)) if dtype in _BOUNDED and value.dtype in _BOUNDED else result
 

@@ -81,6 +81,10 @@ class Graph:
     def convert(self, value: Node, dtype: str) -> Node:
         return value if value.dtype == dtype else self.pure(Op.CONVERT, dtype, value.lanes, (value,))
 
+    def reinterpret(self, value: Node, dtype: str) -> Node:
+        """The bits of each lane as another type of that size."""
+        return self.pure(Op.REINTERPRET, dtype, value.lanes, (value,))
+
     def select(self, condition: Node, if_true: Node, if_false: Node) -> Node:
         if (truth := find_truth(condition)) is not None:
             return if_true if truth else if_false

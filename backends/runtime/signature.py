@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from loopwright.backends.runtime.dlpack import host_view
 from loopwright.ir.arith.size_equations import find_line, find_value
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.errors import ArgumentError
@@ -159,6 +160,7 @@ class Signature:
 
     def _as_scalar(self, var: Var, value: object) -> int | float:
         number = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+        number = float(number) if isinstance(number, np.generic) and is_float(number.dtype.name) else number
         if is_float(var.dtype) and isinstance(number, numbers.Real):
             try:
                 return float(number)
@@ -214,7 +216,7 @@ def as_array(buffer: Buffer, value: object) -> Array:
     if getattr(value, "is_neg", bool)():  # PyTorch negates lazily, and exports the memory without the sign.
         raise mismatch(buffer, "a tensor that holds its values", "a lazily negated one; pass its .resolve_neg()")
     try:
-        return np.from_dlpack(value)
+        return host_view(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise mismatch(buffer, f"a CPU tensor of {buffer.dtype}", f"one that cannot be shared: {error}") from None
 

@@ -191,7 +191,7 @@ class Estimator:
     ) -> Expr:
         """`error`, plus `count` roundings to `dtype` of values up to `magnitude`."""
         row = TYPES[dtype]
-        epsilon, smallest_normal = 2.0**-row.fraction_bits, 2.0 ** (1 - row.exponent_bias)
+        epsilon, smallest_normal = row.epsilon, 2.0 ** (1 - row.exponent_bias)
         # With float64 data the reference's own roundings count as much as the kernel's.
         unit = epsilon / (1 if dtype == WIDE else 2) * 1.01
         one = binary("+", _times(magnitude, unit), smallest_normal * (1 if dtype == WIDE else epsilon))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from loopwright.ir.dtypes import TYPES, is_float
+
 #: Another order of the same sums errs about as much as the written one. This leaves room for luck on either side.
 _MARGIN = 32
 #: The error that is assumed at the least, in units in the last place of the largest result.
@@ -25,9 +27,9 @@ def is_telling(exact: Any, tolerance: Any) -> bool:
 def observed_tolerance(exact: Any, computed: Any) -> Any:
     """From the float64 results of a program, and those that it gives unscheduled in its own types."""
     is_finite = np.isfinite(exact) & np.isfinite(computed)
-    if computed.dtype.kind != "f" or is_finite.sum() < _LEAST_RESULTS:
+    if not is_float(computed.dtype.name) or is_finite.sum() < _LEAST_RESULTS:
         return np.full(exact.shape, np.inf)
     values = exact[is_finite]
-    least = _LEAST_ULPS * float(np.finfo(computed.dtype).eps) * np.abs(values).max()
+    least = _LEAST_ULPS * TYPES[computed.dtype.name].epsilon * np.abs(values).max()
     tolerance = _MARGIN * max(np.abs(computed[is_finite] - values).max(), least)
     return np.where(is_finite & (tolerance < _USELESS * np.abs(values).mean()), tolerance, np.inf)

@@ -15,7 +15,7 @@ import numpy as np
 from loopwright.ir.builders import te
 from loopwright.ir.builders.helpers import Elements, as_helper, call_from_python
 from loopwright.ir.builders.values import Value, converted, type_name
-from loopwright.ir.dtypes import BITS
+from loopwright.ir.dtypes import BITS, is_float
 from loopwright.ir.errors import ParseError
 from loopwright.ir.expr import Expr, Var
 from loopwright.ir.literals import adopted
@@ -157,7 +157,7 @@ class _Surroundings:
 
     def _convert(self, value: Any, name: str) -> Any:
         match value:
-            case np.floating() if value.dtype.name in BITS:
+            case np.generic() if is_float(value.dtype.name):
                 return const(float(value), value.dtype.name)
             case np.generic():
                 return self._convert(value.item(), name)

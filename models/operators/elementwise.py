@@ -77,7 +77,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 def _cast_array(array: Any, *, dtype: str) -> Any:
     """NumPy does not saturate a float that becomes an integer."""
-    return None if array.dtype.kind == "f" and is_integer(dtype) else array.astype(dtype)
+    return None if is_float(array.dtype.name) and is_integer(dtype) else array.astype(dtype)
 
 
 def _cast_size(size: Extent, *, dtype: str) -> Extent | None:
@@ -88,7 +88,7 @@ def _cast_size(size: Extent, *, dtype: str) -> Extent | None:
 add, subtract = _exact("add", python.add), _exact("subtract", python.sub)
 multiply, negative = _exact("multiply", python.mul), _exact("negative", python.neg)
 #: Integers are divided towards zero.
-divide = _elementwise("divide", _divide, lambda a, b: a / b if a.dtype.kind == "f" else None, _divide_sizes)
+divide = _elementwise("divide", _divide, lambda a, b: a / b if is_float(a.dtype.name) else None, _divide_sizes)
 floor_divide = _elementwise("floor_divide", python.floordiv, python.floordiv, lambda a, b: a // b if b != 0 else None)
 remainder = _elementwise("remainder", python.mod, python.mod, lambda a, b: a % b if b != 0 else None)
 fmod = _elementwise("fmod", lambda a, b: te.fmod(a, b) if is_float(a.dtype) else te.truncmod(a, b))

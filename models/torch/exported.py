@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
+from loopwright.backends.runtime.dlpack import host_view
 from loopwright.backends.runtime.signature import Array
 from loopwright.ir.errors import ArgumentError, brief
 from loopwright.models.errors import ModelError
@@ -163,7 +163,7 @@ def _copy_weights(program: ExportedProgram, placeholders: Mapping[str, Node]) ->
             raise ModelError(f"the weight {name} cannot be used: {error}") from None
         key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if key not in copies:
-            copies[key] = name, np.from_dlpack(tensor.detach()).copy()
+            copies[key] = name, host_view(tensor.detach()).copy()
         weights[placeholders[spec.arg.name]] = copies[key]
     return weights
 

@@ -47,8 +47,7 @@ def converts(names: str) -> Callable[[_Converter], _Converter]:
 
 
 def type_name(dtype: torch.dtype) -> str:
-    """Tensors are passed as NumPy arrays, which have no bfloat16."""
-    if (name := str(dtype).removeprefix("torch.")) not in TYPES or dtype is torch.bfloat16:
+    if (name := str(dtype).removeprefix("torch.")) not in TYPES:
         raise ModelError(f"tensors of {name} are not supported")
     return name
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.fx import GraphModule
 
+from loopwright.backends.runtime.dlpack import host_view
 from loopwright.backends.runtime.signature import Array
 from loopwright.ir.errors import LoopwrightError
 from loopwright.models import operators as ops
@@ -82,7 +83,7 @@ class Part:
             kernel = made
         if self._sizes and min(arguments[place] for place in self._sizes) < 0:
             return self._run_in_pytorch(*arguments)
-        arrays = [_in_order(arguments[place].numpy(force=True), order) for place, order in self._inputs]
+        arrays = [_in_order(_as_array(arguments[place]), order) for place, order in self._inputs]
         try:
             outputs = kernel(*arrays, *[np.empty((arguments[place], 0), np.uint8) for place in self._sizes])
         except LoopwrightError as error:
@@ -90,7 +91,7 @@ class Part:
             self._warn(f"a call that loopwright refuses: {error}")
             return results
         pairs = zip(outputs if isinstance(outputs, tuple) else (outputs,), self._inverses, strict=True)
-        results = [torch.from_numpy(_in_order(output, order)) for output, order in pairs]
+        results = [_as_tensor(_in_order(output, order)) for output, order in pairs]
         return results[0] if self._is_single else results
 
     def _run_in_pytorch(self, *arguments: Any) -> Any:
@@ -112,7 +113,7 @@ class Part:
                 return None
             weights = self._take_weights(arguments)
             watch = Watch(map(_span_of, weights))
-            arrays = [np.from_dlpack(each.detach().resolve_neg()) for each in weights]
+            arrays = [host_view(each.detach().resolve_neg()) for each in weights]
             try:
                 model = Model(functools.partial(self._read, arrays), "graph", self._likely)
                 target, database = self._options.get("target", "llvm"), self._options.get("database")
@@ -160,6 +161,17 @@ class Part:
 
 def _taking(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return operator.itemgetter(*places) if len(places) > 1 else lambda values: [values[place] for place in places]
+
+
+def _as_array(tensor: torch.Tensor) -> Array:
+    """DLPack would take several times as long, which counts in each call of a small graph."""
+    return host_view(tensor.detach().resolve_neg()) if tensor.dtype is torch.bfloat16 else tensor.numpy(force=True)
+
+
+def _as_tensor(array: Array) -> torch.Tensor:
+    if array.dtype.kind == "V":  # Of our types, only bfloat16.
+        return torch.from_numpy(array.view(np.uint16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def _in_order(array: Array, order: Sequence[int] | None) -> Array:

@@ -177,7 +177,7 @@ def _compare_runs(intrinsic: TensorIntrin, arrays: list[Any]) -> None:
         is_same = np.asarray(wanted == found)
         if is_float(param.dtype):
             largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
-            tolerance = _FLOAT_TOLERANCE * 2.0 ** -TYPES[param.dtype].fraction_bits * largest
+            tolerance = _FLOAT_TOLERANCE * TYPES[param.dtype].epsilon * largest
             is_same = np.asarray(np.isclose(found, wanted, rtol=0, atol=tolerance, equal_nan=True))
         if not is_same.all():
             at = tuple(map(int, np.argwhere(~is_same)[0]))

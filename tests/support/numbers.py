@@ -9,7 +9,7 @@ from loopwright.backends.runtime.signature import Signature
 from loopwright.ir.dtypes import TYPES
 from support.gpu import GPU
 
-DTYPES = list(TYPES)
+DTYPES = [name for name in TYPES if name != "bfloat16"]  # NumPy itself has no rules for it.
 FLOATS = [name for name in DTYPES if np.dtype(name).kind == "f"]
 
 

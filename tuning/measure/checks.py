@@ -12,6 +12,7 @@ from loopwright.backends.abi import ALIGNMENT
 from loopwright.backends.runtime.signature import Signature
 from loopwright.backends.runtime.staging import Staged
 from loopwright.backends.verification.reference import Expected, Sample
+from loopwright.ir.dtypes import is_float
 from loopwright.ir.expr import Buffer
 from loopwright.ir.strides import compact_strides, offset_range
 
@@ -90,7 +91,7 @@ def _usable(signature: Signature, values: Sequence[Any], wishes: Sequence[Placem
 def _bounds(expected: Expected, dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """The least and the greatest right value of each element, rounded inwards."""
     values, tolerance = expected.values.reshape(-1), expected.tolerance.reshape(-1)
-    if dtype.kind != "f":
+    if not is_float(dtype.name):
         exact = values.astype(dtype)
         return exact, exact
     with np.errstate(all="ignore"):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import types
 from typing import Any
 
 import attrs
 import numpy as np
 
+from loopwright.backends.runtime.dlpack import tensor_in
 from loopwright.ir.dtypes import TYPES, size_in_bytes
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.strides import compact_strides
@@ -18,25 +18,6 @@ _ON_GPU = (2, 13)
 _TYPES_BY_CODE = {(row.dlpack_code, 8 * size_in_bytes(name)): name for name, row in TYPES.items()}
 #: DLPack's name for the legacy default stream, on which every launch runs.
 _DEFAULT_STREAM = 1
-
-_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class _Tensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
 
 
 class DeviceView(np.ndarray[Any, np.dtype[Any]]):
@@ -68,7 +49,7 @@ def find_device_array(value: Any) -> DeviceArray | None:
         if getattr(value, "is_neg", bool)():
             raise ValueError("it is lazily negated; pass its .resolve_neg()")
         capsule = value.__dlpack__(stream=_DEFAULT_STREAM)
-        tensor = _Tensor.from_address(_open_capsule(capsule, b"dltensor"))
+        tensor = tensor_in(capsule)
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"a {type(value).__name__} cannot be shared through DLPack: {error}") from None
     if (dtype := _TYPES_BY_CODE.get((tensor.code, tensor.bits))) is None or tensor.lanes != 1:
@@ -87,4 +68,4 @@ def find_device_array(value: Any) -> DeviceArray | None:
     # The capsule stays unconsumed, so it holds the memory for as long as the view lives, and then lets go of it.
     holder = types.SimpleNamespace(__array_interface__=interface, capsule=capsule, element=element)
     stand_in: Any = np.ndarray(shape, dtype, element, 0, (0,) * len(shape))
-    return DeviceArray(np.asarray(holder).view(DeviceView), stand_in, int(device))
+    return DeviceArray(np.asarray(holder).view(dtype, DeviceView), stand_in, int(device))

@@ -11,7 +11,7 @@ from support.compiled import assert_matches_interpreter, program
 from support.graphs import listed
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-FLOATS = ["float16", "float32", "float64"]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 COMPARISONS = [f"a {op} b" for op in ("<", "<=", ">", ">=", "==", "!=")]
 SHARED = ["a + b", "a - b", "a * b", "a // b", "a % b", "T.min(a, b)", "T.max(a, b)", "-a", "T.abs(a)", *COMPARISONS]
@@ -121,7 +121,7 @@ def test_min_and_max_order_the_zeros():
     assert np.signbit(lw.build(func)(zeros, -zeros)).tolist() == [[True, True], [False, False]]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", FLOATS)
 def test_min_and_max_of_vectors_order_the_zeros_and_keep_nan(dtype):
     values = np.array([0.0, -0.0, 1.5, -2.25, np.inf, -np.inf, np.nan, -np.nan], dtype)
     a, b = (side.ravel() for side in np.meshgrid(values, values))
@@ -140,7 +140,7 @@ def test_scalar_parameters_of_every_type():
     stores = "\n".join(f'out[{at}] = T.Cast("float64", x_{dtype})' for at, dtype in enumerate(DTYPES))
     func = program(f'{scalars}, out: T.Buffer(({len(DTYPES)},), "float64")', stores)
     assert_matches_interpreter(
-        func, True, -8, -300, -70000, -(2**40), 200, 60000, 2**32 - 1, 2**63, 0.1, 0.1, 0.1, np.zeros(12)
+        func, True, -8, -300, -70000, -(2**40), 200, 60000, 2**32 - 1, 2**63, *[0.1] * 4, np.zeros(13)
     )
 
 

@@ -13,7 +13,7 @@ from loopwright.backends.targets import cpu
 from support.compiled import assert_matches_interpreter
 from support.kernels import program
 
-_TYPES = ["uint8", "uint8", "int16", "int32", "float32", "float32", "float64", "float16"]
+_TYPES = ["uint8", "uint8", "int16", "int32", "float32", "float32", "float64", "float16", "bfloat16"]
 _UNITS = ["host", "host", "avx512bw", "avx512vbmi", "narrow"]
 _EXTENTS = [2, 3, 5, 7, 8, 13, 15, 16, 19, 32, 49, 64, 70]
 #: Subscripts of the lane variable `x`, which runs to `n`. The first ones give each lane an element of its own.

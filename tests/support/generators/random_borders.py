@@ -220,7 +220,7 @@ def check_selection_seed(seed):
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     length, dtype = (
         rng.choice([rng.randint(1, 150), "n"]),
-        rng.choice(["float16", "float32", "float64", "int8", "int64"]),
+        rng.choice(["float16", "bfloat16", "float32", "float64", "int8", "int64"]),
     )
     func = selection(rng.choice(list(SELECTIONS)), length, rng.choice(["min", "max"]), dtype)
     size = rng.randint(0, 150) if length == "n" else length
