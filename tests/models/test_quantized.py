@@ -6,7 +6,6 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import loopwright as lw
-from loopwright.backends.targets.cpu import host_target
 from loopwright.models import ModelError
 from loopwright.models.operators import quantized
 
@@ -181,12 +180,11 @@ def test_narrow_weights_stay_narrow(g, form):
     assert kernel.frozen_bytes <= (bytes_each + 0.15) * K * N
 
 
-def test_the_weights_of_an_integer_product_take_what_its_instructions_need(g):
+def test_the_weights_of_an_integer_product_stay_bytes(g):
     values, scale, zero = g("DynamicQuantizeLinear", g.input(g.floats(5, K), "rows"), results=3)
     total = g("MatMulInteger", values, g.integers("int8", K, N), zero, np.zeros(N, np.int8))
     g("Mul", g("Cast", total, to=TensorProto.FLOAT), g("Mul", scale, g.scales(N)))
-    has_byte_dots = host_target().features & {"avx512vnni", "avxvnni", "dotprod"}
-    assert g.check().frozen_bytes <= (1.15 if has_byte_dots else 2.15) * K * N
+    assert g.check().frozen_bytes <= 1.15 * K * N
 
 
 def packed(values, bits):

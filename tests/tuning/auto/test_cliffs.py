@@ -286,6 +286,16 @@ def test_tiles_inside_strips_are_not_ragged_for_a_small_gain():
     assert rows * lanes >= 256 and 96 % rows == 0 and 2048 % lanes == 0  # A strip has 96 rows.
 
 
+def test_constant_bytes_stay_bytes_on_a_cpu_that_multiplies_pairs_of_int16():
+    a, b = te.placeholder((13, 77), "uint8", "a"), te.placeholder((77, 96), "int8", "b")
+    product = total((13, 96), 77, lambda i, j, k: a[i, k].astype("int32") * b[k, j].astype("int32"), "c")
+    sch = lw.auto_schedule(te.create_prim_func([a, b, product]).with_constants("b"), AVX2)
+    x, weights, _ = arguments_for(sch.mod["main"])
+    kernel = lw.build(sch).freeze(b=weights)
+    assert "Tensorize" in steps(sch) and kernel.frozen_bytes < 1.1 * weights.nbytes
+    np.testing.assert_array_equal(kernel(x), x.astype("int32") @ weights)
+
+
 def test_a_single_column_of_any_size_is_read_as_whole_vectors():
     sch = lw.auto_schedule(lw.ops.matmul("m", "n", "k"))
     facts = inspect_nests(sch.mod["main"], AVX2, {"n": 1})

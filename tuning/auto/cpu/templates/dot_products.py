@@ -54,6 +54,11 @@ class DotProducts(Plan):
         elif left.stride(term) != 1:
             last = left.find_dimension(term) or 0
             sch.transform_layout(left_copy, ("write", 0), lambda *at: (*at[:last], *at[last + 1 :], at[last]))
+        is_packed_once = right.buffer in context.constants
+        if is_packed_once and depth == 2 and BITS[right.buffer.dtype] == 8:
+            # The weights stay bytes in memory. Each call widens them a panel at a time.
+            copies.append(right_copy := sch.cache_read(stage.handle, 1, "global", [stage.handle]))
+            is_packed_once = False
         for copy, operand in ((left_copy, left), (right_copy, right)):
             if depth == 2 and BITS[operand.buffer.dtype] == 8:  # int16 holds every byte, so this changes no result.
                 sch.unsafe_set_dtype(copy, 0, "int16")
@@ -64,7 +69,7 @@ class DotProducts(Plan):
         outer = [*(loops[axis] for axis in tile.batch_axes), panel]
         sch.reorder(*outer, *(loops[axis] for axis in tile.row_axes), strip, step, row, vector, lane, element)
         sch.reverse_compute_at(write_back, strip)
-        if right.buffer not in context.constants:
+        if not is_packed_once:
             sch.compute_at(right_copy, panel)
         if self.threaded:
             share_among_threads(sch, outer, context.threads, stage.values)
