@@ -19,12 +19,10 @@ from loopwright.ir.builders.values import as_items
 from loopwright.ir.dtypes import TYPES, size_in_bytes
 from loopwright.models.errors import ModelError
 from loopwright.models.folding import fold
-from loopwright.models.operators.declare import Kind, Operator, Traced
+from loopwright.models.operators.declare import SMALL_CONSTANT, Kind, Operator, Traced
 from loopwright.models.operators.elementwise import convert
 from loopwright.models.sizes import Assumptions, Extent, Shape, Size, as_extent, count, shape_of
 
-#: A constant of up to this many elements is compared by value, and is widened at once.
-_SMALL = 4096
 #: The bytes of a constant that is folded from smaller ones.
 _LARGEST_FOLDED = 2**26
 
@@ -33,7 +31,8 @@ _LARGEST_FOLDED = 2**26
 class Tensor(Traced):
     """An input, a constant with its `data`, or a result of `node`. Data that holds symbolic sizes has type object.
 
-    One that `is_constant` but has no data is worked out from narrower weights by each task that reads it.
+    One that `is_constant` but has no data is worked out from narrower weights by each task that reads it. One that
+    has data but is not constant is a weight that tasks share as it lies, so nothing is folded or packed from it.
     """
 
     builder: Builder
@@ -131,7 +130,7 @@ class Builder:
         elif dtype is not None:
             data = data.astype(dtype, copy=False)
         made = Tensor(self, data.shape, _checked_type(dtype or data.dtype.name), name, data, is_constant=True)
-        if data.size > _SMALL or (name and data.size > 1):
+        if data.size > SMALL_CONSTANT or (name and data.size > 1):
             return made
         content = tuple(data.flat) if data.dtype == object else data.tobytes()
         return self._constants.setdefault((data.shape, made.dtype, content), made)
@@ -165,7 +164,9 @@ class Builder:
             return node.results
         name = max(operands, key=lambda each: each.nbytes).name
         pairs = zip(folded, node.results, strict=True)
-        return tuple(self.constant(data, result.dtype, name if data.size > _SMALL else "") for data, result in pairs)
+        return tuple(
+            self.constant(data, result.dtype, name if data.size > SMALL_CONSTANT else "") for data, result in pairs
+        )
 
     def _infer(self, node: Node) -> list[tuple[Shape, str]]:
         key = (node.operator, *((each.shape, each.dtype) for each in node.operands), repr(node.attributes))
@@ -180,7 +181,7 @@ def _unpacks_weights(node: Node) -> bool:
     """Narrow weights stay narrow in memory, and are converted where they are read."""
     source, result = node.operands[0], node.results[0]
     is_conversion = node.operator is convert or (node.operator.kind is Kind.VIEW and node.operator.on_arrays is None)
-    return is_conversion and bool(count(source.shape) > _SMALL and result.nbytes > source.nbytes)
+    return is_conversion and bool(count(source.shape) > SMALL_CONSTANT and result.nbytes > source.nbytes)
 
 
 def _holds_size(value: Any) -> bool:

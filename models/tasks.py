@@ -116,13 +116,15 @@ class _Outline:
     def structure(self) -> Hashable:
         """Equal for groups that differ at most in the numbers in their constants."""
         number = self._numbers.__getitem__
-        leaves = tuple((number(x), x.shape, x.dtype, None if x.data is None else _kind_of(x.data)) for x in self.leaves)
+        leaves = tuple((number(x), x.shape, x.dtype, _kind_of(x)) for x in self.leaves)
         nodes = tuple((x.operator, tuple(map(number, x.operands)), repr(x.attributes)) for x in self.nodes)
         return leaves, nodes, tuple(map(number, self.results))
 
 
-def _kind_of(data: Array) -> Hashable:
-    return tuple(data.flat) if data.dtype == object else without_repeats(data).shape
+def _kind_of(leaf: Tensor) -> Hashable:
+    if (data := leaf.data) is None:
+        return None
+    return leaf.is_constant, tuple(data.flat) if data.dtype == object else without_repeats(data).shape
 
 
 def without_repeats(data: Array) -> Array:
@@ -177,7 +179,7 @@ def _write_program(outline: _Outline, literals: set[int], name: str) -> tuple[Pr
             if data is not None and place in literals:
                 tensor: te.Tensor = literal(data, leaf.dtype)
             else:
-                letter = "x" if data is None else "w"
+                letter = "w" if leaf.is_constant else "x"
                 label = f"{letter}{sum(each.startswith(letter) for each in params)}"
                 tensor = te.placeholder(leaf.shape if data is None else data.shape, leaf.dtype, label)
                 params[label] = tensor, place

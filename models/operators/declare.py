@@ -22,6 +22,8 @@ from loopwright.models.sizes import Extent, Size, shape_of
 
 #: A `te` tensor, or one of a graph.
 AnyTensor = Any
+#: A constant of up to this many elements is compared by value, and is widened or dequantized when the model is read.
+SMALL_CONSTANT = 4096
 
 
 class Traced:

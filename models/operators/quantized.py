@@ -19,6 +19,7 @@ from loopwright.models.errors import ModelError
 from loopwright.models.operators import elementwise as each
 from loopwright.models.operators.copies import pad
 from loopwright.models.operators.declare import (
+    SMALL_CONSTANT,
     AnyTensor,
     Kind,
     broadcast_element,
@@ -34,8 +35,6 @@ from loopwright.models.operators.windows import Window, convolution
 from loopwright.models.sizes import Extent, same, shape_of
 
 BYTES = ("int8", "uint8")
-#: A constant of up to this many elements is dequantized once, when the model is read.
-_SMALL = 4096
 
 
 @operator(Kind.VIEW)
@@ -140,7 +139,7 @@ def dequantize(
     blocks, dtype, zero = tuple(blocks) or (1,) * x.ndim, dtype or scale.dtype, _zero_point(zero, x)
     if is_float(x.dtype) or not is_float(scale.dtype) or not is_float(dtype):
         raise ModelError(f"{x.dtype} with a scale of {scale.dtype} cannot be dequantized to {dtype}")
-    if getattr(x, "is_constant", False) and (x.data is None or x.data.size > _SMALL):
+    if getattr(x, "is_constant", False) and (x.data is None or x.data.size > SMALL_CONSTANT):
         return dequantized_weights(x, _fitted(scale, x, blocks), _fitted(zero, x, blocks), blocks=blocks, dtype=dtype)
     return dequantized(x, _spread(scale, x, blocks), _spread(zero, x, blocks), dtype=dtype)
 

@@ -15,6 +15,7 @@ from loopwright.models.passes.narrowing import narrow_weights
 from loopwright.models.passes.quantized import QUANTIZED_RULES
 from loopwright.models.passes.rewriting import Rewriter
 from loopwright.models.passes.storing import store_before_merging, store_outputs
+from loopwright.models.passes.tying import tie_weights
 from loopwright.models.sizes import Assumptions, Learned, equating
 
 #: Makes a model's inputs and operators with the builder, and gives its outputs by name. It may be run several times.
@@ -42,6 +43,6 @@ def read_graph(importer: Importer, options: Options) -> Graph:
                 graph = builder.finish(importer(builder))
                 for rules in (*PASSES, last):
                     graph = Rewriter(sizes, rules).rebuild(graph)
-                return store_outputs(graph)
+                return store_outputs(tie_weights(graph, sizes))
             except Learned:
                 continue

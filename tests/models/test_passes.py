@@ -86,8 +86,9 @@ def test_winograd_serves_large_convolutions_unless_it_is_declined(shape):
     assert_close(lw.build(model)(x), convolve(x, weights, before=(1, 0), after=(1, 0)))
 
 
-def test_narrow_weights_stay_narrow():
-    weights = normal(96, 128, dtype="float16")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_weights_stay_narrow(dtype):
+    weights = normal(96, 128, dtype=dtype)
     model = model_of(lambda graph, x: ops.linear(x, ops.cast(graph.constant(weights), "float32")), x=(1, 128))
     kernel, x = lw.build(model), normal(1, 128)
     assert kernel.frozen_bytes < 1.5 * weights.nbytes
@@ -105,6 +106,26 @@ def test_weights_are_narrowed_on_request():
     assert_close(kernel(np.array([5, 9])), rounded[[5, 9]] @ rounded.T)
     with pytest.raises(lw.models.ModelError, match="weights table have values beyond the range of float16"):
         model_of(lambda graph, tokens: network(graph, tokens, 1e5), tokens=((2,), "int64")).with_float16_weights()
+
+
+@pytest.mark.parametrize(
+    ("rows", "form", "copies"), [(3, "view", 1), (3, "copy", 1), (3, "other", 2), ("n", "view", 2), (1, "narrow", 0.5)]
+)
+def test_a_tied_table_is_kept_once(rows, form, copies):
+    table = normal(8200, 256)
+    table = table.astype("float16").astype("float32") if form == "narrow" else table
+    matrix = table.T.copy() if form in ("copy", "other") else table.T
+    matrix[-1, -1] += form == "other"
+
+    def network(graph, tokens):
+        return ops.matmul(ops.take(graph.constant(table, name="table"), tokens), graph.constant(matrix))
+
+    model, tokens = model_of(network, tokens=((rows,), "int64")), np.array([8199, 0, 77][: 1 if rows == 1 else 3])
+    kernel = lw.build(model.with_float16_weights() if form == "narrow" else model)
+    assert kernel.frozen_bytes == pytest.approx(copies * table.nbytes, rel=0.02)
+    assert_close(kernel(tokens), table[tokens].astype("float64") @ matrix)
+    with pytest.raises(lw.KernelError, match="8200"):
+        kernel(np.full_like(tokens, 8200))
 
 
 def test_tasks_that_differ_in_one_number_take_it_as_a_weight():
