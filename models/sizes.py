@@ -192,6 +192,13 @@ class Assumptions:
     def is_nonnegative(self, extent: Extent) -> bool:
         return is_nonnegative(extent, self.facts)
 
+    def require(self, room: Extent, complaint: str) -> None:
+        """Accept no call in which `room` is negative. If it always is, raise the `complaint`."""
+        if not self.is_nonnegative(room):
+            if isinstance(room, int):
+                raise ModelError(complaint)
+            self.facts += [room.index] * (room.index not in self.facts)
+
     def minimum(self, first: Extent, second: Extent) -> Extent:
         if self.is_nonnegative(second - first):
             return first

@@ -15,7 +15,7 @@ from loopwright.models.graph import Builder, Tensor
 from loopwright.models.onnx.bodies import Body, Step
 from loopwright.models.onnx.files import type_name
 from loopwright.models.onnx.four_bits import FOUR_BIT_LIMITS, FourBits, pack_four_bits
-from loopwright.models.sizes import Extent, evaluate, index_of, variables_in
+from loopwright.models.sizes import Extent, evaluate, variables_in
 
 __all__ = [
     "CONVERTERS",
@@ -81,10 +81,7 @@ class OnnxNode:
 
     def require(self, extent: Extent) -> None:
         """Accept no call in which `extent` is negative."""
-        if isinstance(extent, int) and extent < 0:
-            raise ModelError("an index or an extent is out of range")
-        if not self.builder.sizes.is_nonnegative(extent) and index_of(extent) not in self.builder.sizes.facts:
-            self.builder.sizes.facts.append(index_of(extent))
+        self.builder.sizes.require(extent, "an index or an extent is out of range")
 
 
 class UnknownValueError(ModelError):

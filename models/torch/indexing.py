@@ -52,6 +52,7 @@ converts("permute")(lambda call, x, order: ops.transpose(x, order))
 converts("t numpy_T")(lambda call, x: ops.transpose(x, range(x.ndim)[::-1]))
 converts("mT")(lambda call, x: ops.move_axis(x, -1, -2))
 converts("repeat")(lambda call, x, repeats: ops.tile(ops.unsqueeze(x, *range(len(repeats) - x.ndim)), repeats))
+converts("flip")(lambda call, x, dims: ops.flip(x, *dims) if x.ndim else x)
 converts("stack")(lambda call, parts, dim: ops.concat([ops.unsqueeze(call.tensor(x), dim) for x in parts], dim))
 converts("tril")(lambda call, x, diagonal: ops.triangle(x, diagonal, False))
 converts("triu")(lambda call, x, diagonal: ops.triangle(x, diagonal, True))
@@ -120,13 +121,6 @@ def _concat(call: Call, parts: Sequence[Tensor], dim: int) -> Any:
     """An empty vector goes with parts of any rank."""
     kept = [call.tensor(part) for part in parts if part.shape != (0,)]
     return ops.concat(kept, dim) if kept else _filled(call, 0)
-
-
-@converts("flip")
-def _flip(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
-    for dim in dims if x.ndim else ():
-        x = ops.narrow(x, dim, x.shape[dim] - 1, x.shape[dim], -1)
-    return x
 
 
 @converts("diagonal")
@@ -231,9 +225,5 @@ def _index_put(call: Call, x: Tensor, indices: Sequence[Tensor | None], values: 
         return ops.where(mask, ops.reshape(values, ()), x)
     if (length := chosen.shape[0]) == 0:
         return x
-    places = _ramp(call, 0, x.shape[axis])
-    is_hit = ops.equal(ops.unsqueeze(places, 1), ops.take(places, chosen))  # The look-up checks the indices.
-    sources = ops.reduce(ops.where(is_hit, _ramp(call, 0, length), -1), "max", 1)
     rows = ops.expand(ops.reshape(values, values.shape[-x.ndim :]), (*x.shape[:axis], length, *x.shape[axis + 1 :]))
-    is_new = ops.reshape(ops.greater_equal(sources, 0), (x.shape[axis], *[1] * (x.ndim - axis - 1)))
-    return ops.where(is_new, ops.take(rows, ops.relu(sources), axis, wraps=False), x)
+    return ops.move_axis(ops.scatter_points(ops.move_axis(x, axis, 0), [chosen], ops.move_axis(rows, axis, 0)), 0, axis)

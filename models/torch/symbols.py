@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from loopwright.models.errors import ModelError
-from loopwright.models.sizes import Assumptions, Extent, Shape, count, index_of, variables_in
+from loopwright.models.sizes import Assumptions, Extent, Shape, count
 
 
 def example_value(size: Any) -> int:
@@ -37,10 +37,7 @@ class Symbols:
 
     def require(self, room: Extent) -> None:
         """Accept only calls in which `room` is not negative."""
-        if not self.sizes.is_nonnegative(room):
-            if not variables_in(room):
-                raise ModelError("the sizes do not meet a condition that the module was traced under")
-            self.sizes.facts.append(index_of(room))
+        self.sizes.require(room, "the sizes do not meet a condition that the module was traced under")
 
     def require_condition(self, condition: Any) -> None:
         self.require(self._room(condition))
