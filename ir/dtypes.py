@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 
 import attrs
-import ml_dtypes  # noqa: F401  # It makes "bfloat16" known to NumPy.
 
 
 class Kind(enum.Enum):
@@ -66,6 +65,12 @@ def _names_of(*kinds: Kind) -> frozenset[str]:
 
 _FLOATS, _SIGNED, _UNSIGNED = _names_of(Kind.FLOAT), _names_of(Kind.SIGNED), _names_of(Kind.UNSIGNED)
 _INTEGERS = _SIGNED | _UNSIGNED
+
+
+def load_types(*dtypes: str) -> None:
+    """Make NumPy know these types by name. That can take longer than all our own imports, so it waits for a use."""
+    if "bfloat16" in dtypes:
+        import ml_dtypes  # noqa: F401
 
 
 def is_float(dtype: str) -> bool:

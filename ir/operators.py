@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from loopwright.ir.dtypes import BITS, TYPES, integer_limits, is_float, is_integer, promote
+from loopwright.ir.dtypes import BITS, TYPES, integer_limits, is_float, is_integer, load_types, promote
 from loopwright.ir.errors import ParseError, brief
 from loopwright.ir.expr import (
     ARITHMETIC,
@@ -43,6 +43,7 @@ def check_dtype(dtype: object) -> str:
     """`dtype`, if it names an element type."""
     if not isinstance(dtype, str) or dtype not in BITS:
         raise ParseError(f"{brief(dtype)} is not an element type; the types are {', '.join(BITS)}")
+    load_types(dtype)
     return dtype
 
 

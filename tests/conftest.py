@@ -1,3 +1,4 @@
+import ml_dtypes  # noqa: F401  # Tests name bfloat16 to NumPy before any program has.
 import pytest
 
 from loopwright.backends.lowering.pipeline import OBSERVERS

@@ -121,7 +121,7 @@ class MemoryWriter:
             self._lines.append(f"  store {typed(value)}, ptr {pointer}, align {size}")
             return
         symbol = f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0"
-        is_narrow = is_integer(value.dtype) and size < 8 and "avx512f" in self._target.features
+        is_narrow = type_text(value.dtype).startswith("i") and size < 8 and "avx512f" in self._target.features
         stored = self._hidden(node, value) if is_narrow else _argument(value)
         arguments = stored, ("ptr", pointer), ("i32", str(size)), _argument(node.operands[2])
         self._lines.append("  " + self._values.call("void", symbol, *arguments))
@@ -133,9 +133,8 @@ class MemoryWriter:
         """
         element, kind = type_text(value.dtype), type_text(value.dtype, value.lanes)
         zero = self._define(store, f'call {element} asm "", "=r,0"({element} 0) memory(none)', ".zero")
-        first = self._define(store, f"insertelement {kind} poison, {element} {zero}, i32 0", ".first")
-        spread = f"shufflevector {kind} {first}, {kind} poison, <{value.lanes} x i32> zeroinitializer"
-        return kind, self._define(store, f"xor {typed(value)}, {self._define(store, spread, '.zeros')}", ".hidden")
+        zeros = self._values.splat(store, f"{element} {zero}", value, ".zeros")
+        return kind, self._define(store, f"xor {typed(value)}, {zeros}", ".hidden")
 
     def _store_strided(self, node: Node) -> None:
         value = node.operands[1]

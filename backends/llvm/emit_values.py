@@ -83,7 +83,7 @@ class ValueWriter:
             Op.MATH: self._call_math,
             Op.SELECT: lambda node: self.define(node, f"select {', '.join(map(typed, node.operands))}"),
             Op.CONVERT: self._convert,
-            Op.SPLAT: self._splat,
+            Op.SPLAT: lambda node: self.splat(node, typed(node.operands[0]), node),
             Op.EXTRACT: lambda node: self.define(
                 node, f"extractelement {typed(node.operands[0])}, i32 {node.argument}"
             ),
@@ -163,10 +163,12 @@ class ValueWriter:
             instruction = "fpext" if is_float(source) else "sext" if is_signed(source) else "zext"
         self.define(node, f"{instruction} {typed(value)} to {type_text(target, node.lanes)}")
 
-    def _splat(self, node: Node) -> None:
-        kind = type_text(node.dtype, node.lanes)
-        first = self.define(node, f"insertelement {kind} poison, {typed(node.operands[0])}, i32 0", ".first")
-        self.define(node, f"shufflevector {kind} {first}, {kind} poison, <{node.lanes} x i32> zeroinitializer")
+    def splat(self, node: Node, element: str, model: Node, suffix: str = "") -> str:
+        """A vector like `model`, with the typed `element` in each lane."""
+        kind = type_text(model.dtype, model.lanes)
+        first = self.define(node, f"insertelement {kind} poison, {element}, i32 0", ".first")
+        spread = f"shufflevector {kind} {first}, {kind} poison, <{model.lanes} x i32> zeroinitializer"
+        return self.define(node, spread, suffix)
 
     def _any(self, node: Node) -> None:
         mask = node.operands[0]

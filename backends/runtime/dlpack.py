@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from loopwright.ir.dtypes import TYPES
+from loopwright.ir.dtypes import TYPES, load_types
 
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -50,6 +50,7 @@ class _AsIntegers:
     def __dlpack__(self, **options: Any) -> object:
         tensor = tensor_in(capsule := self.producer.__dlpack__(**options))
         if (tensor.code, tensor.bits) == (TYPES["bfloat16"].dlpack_code, 16):
+            load_types("bfloat16")
             tensor.code, self.is_relabelled = TYPES["uint16"].dlpack_code, True
         return capsule
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwright.ir.dtypes import BITS, integer_limits, is_float
+from loopwright.ir.dtypes import BITS, integer_limits, is_float, load_types
 from loopwright.ir.operators import round_float
 
 Unary = Callable[[Any], Any]
@@ -100,6 +100,7 @@ def _integer_power(base: int, exponent: int) -> int:
 def function_of(op: str, source: str, dtype: str) -> Callable[..., Any]:
     """The meaning of a `Call` from operands of type `source` to `dtype`, before its result is narrowed."""
     bits = BITS[source]
+    load_types(source, dtype)
     if op == "reinterpret":
         return lambda x: np.array(x, source).view(dtype).item()
     if op == "nextafter":

@@ -26,7 +26,7 @@ from loopwright.ir.text.views import Array, Pointer, element
 _MAX_NUMBER_BITS = 1024
 _KINDS: dict[type, str] = {tuple: "a list", dict: "a dict", str: "a string", Pointer: "a pointer"}
 #: Every name of an element type, with TVM's short ones such as f32.
-TYPE_NAMES = {**{re.sub("[a-z]+", dtype[0], dtype): dtype for dtype in BITS if dtype != "bool"}, **{x: x for x in BITS}}
+TYPE_NAMES = {name: dtype for dtype in BITS for name in (dtype, re.sub("loat|(?<=u)int|(?<=^i)nt", "", dtype))}
 
 _BINARY_NAMES = {
     **{"Add": "+", "Sub": "-", "Mul": "*", "FloorDiv": "//", "floordiv": "//", "FloorMod": "%", "floormod": "%"},

@@ -1,8 +1,11 @@
 """bfloat16, against ml_dtypes and exact arithmetic, and through every way in and out."""
 
 import pickle
+import subprocess
+import sys
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -12,7 +15,7 @@ from loopwright.cli import main
 from support.compiled import small_numbers
 from support.numbers import ROUTES, run
 
-EVERY = np.arange(2**16, dtype="uint16").view("bfloat16")
+EVERY = np.arange(2**16, dtype="uint16").view(ml_dtypes.bfloat16)
 
 
 def elementwise(formula, *arrays):
@@ -38,7 +41,9 @@ def nearest(value):
 @np.errstate(all="ignore")
 def test_every_value_widens_exactly_and_every_float32_around_it_is_rounded_to_even():
     assert_same(run("auto_schedule", elementwise(lambda x: x.astype("float32"), EVERY), EVERY), EVERY.astype("float32"))
-    bits = (np.arange(2**16, dtype="uint32")[:, None] << 16) + np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], "uint32")
+    bits = (np.arange(2**16, dtype="uint32")[:, None] << 16) + np.array(
+        [0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], "uint32"
+    )
     x = bits.ravel().view("float32")
     assert_same(run("auto_schedule", elementwise(lambda x: x.astype("bfloat16"), x), x), x.astype("bfloat16"))
 
@@ -111,3 +116,19 @@ def test_the_command_reads_and_writes_the_files_that_numpy_saves(tmp_path):
     paths = [str(tmp_path / name) for name in ("f.tir", "x.npy", "y.npy")]
     assert not main(["run", paths[0], "--input", paths[1], "--output", paths[2]])
     assert np.load(paths[2]).view("bfloat16").tolist() == [3, -4]
+
+
+def test_ml_dtypes_is_imported_only_for_a_program_that_needs_it():
+    script = """
+import pickle, sys
+import loopwright as lw
+lw.build(lw.auto_schedule(lw.ops.matmul(2, 2, 2, "float16")))
+assert "ml_dtypes" not in sys.modules
+lw.verify(lw.auto_schedule(pickle.load(sys.stdin.buffer)))
+"""
+    subprocess.run([sys.executable, "-c", script], input=pickle.dumps(lw.ops.matmul(2, 3, 4, "bfloat16")), check=True)
+
+
+def test_tvms_short_name_is_read():
+    func = lw.parse('@T.prim_func\ndef f(x: T.Buffer((1,), "float32")):\n  x[0] = T.bf16(0.1)')
+    assert lw.build(func)()[0] == float(ml_dtypes.bfloat16(0.1))

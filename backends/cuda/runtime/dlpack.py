@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from loopwright.backends.runtime.dlpack import tensor_in
-from loopwright.ir.dtypes import TYPES, size_in_bytes
+from loopwright.ir.dtypes import TYPES, load_types, size_in_bytes
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.strides import compact_strides
 
@@ -56,6 +56,7 @@ def find_device_array(value: Any) -> DeviceArray | None:
         raise ArgumentError(
             f"a device array has DLPack's type {tensor.code} of {tensor.bits} bits, which no program has"
         )
+    load_types(dtype)
     shape, element = tuple(tensor.shape[axis] for axis in range(tensor.ndim)), np.zeros(1, dtype)
     steps = [tensor.strides[axis] for axis in range(tensor.ndim)] if tensor.strides else compact_strides(shape)
     interface = {

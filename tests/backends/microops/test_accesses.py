@@ -278,7 +278,7 @@ def test_repeated_bytes_that_are_transposed_compile_for_zen():
     assert printed == "True"
 
 
-@pytest.mark.parametrize(("wide", "narrow"), [("int32", "uint8"), ("int32", "int16")])
+@pytest.mark.parametrize(("wide", "narrow"), [("int32", "uint8"), ("int32", "int16"), ("float32", "bfloat16")])
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_a_narrowed_value_under_a_mask_of_one_lane_leaves_its_neighbours(wide, narrow, lanes):
     """Only a CPU with AVX-512 can fail this."""

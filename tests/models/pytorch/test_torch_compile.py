@@ -51,6 +51,15 @@ def test_changed_weights_never_give_stale_results(kernels):
     assert len(set(kernels)) == len(changes)
 
 
+def test_a_bfloat16_module_keeps_its_type_and_its_size(kernels):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Embedding(50, 128), nn.Linear(128, 128), nn.GELU(), nn.LayerNorm(128)).bfloat16().eval()
+    tokens, scale = torch.tensor([[3, 49, 0]]), torch.rand(3, 1).bfloat16()
+    # PyTorch sums in another order, so a few intermediate values round the other way, each by 2 ** -8.
+    assert_close(compiled(lambda t, s: module(t) * s)(tokens, scale), module(tokens) * scale, rtol=0.02, atol=0.02)
+    assert kernels[0].frozen_bytes < 1.2 * sum(each.nbytes for each in module.parameters())
+
+
 def test_instances_share_a_graph_and_keep_their_own_weights(kernels):
     apply, x = compiled(lambda module, x: module(x)), torch.randn(2, 8)
     modules = [nn.Linear(8, 8), nn.Linear(8, 8)]

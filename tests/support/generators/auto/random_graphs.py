@@ -147,7 +147,9 @@ def convolution(w):
 def layers(w):
     """Matrix products in a chain. The first may read bytes, 16-bit floats, or one matrix twice."""
     rows, depth = w.size(1, 4, 13, 30), w.size(8, 12, 20, 37)
-    types = w.rng.choice([(None, None)] * 5 + [("uint8", "int8"), ("int8", "int8"), (None, "float16"), (None, "bfloat16")])
+    types = w.rng.choice(
+        [(None, None)] * 5 + [("uint8", "int8"), ("int8", "int8"), (None, "float16"), (None, "bfloat16")]
+    )
     w.dtype = "int32" if types[0] else w.dtype
     last = w.tensor(rows, depth, dtype=types[0])
     for number in range(w.rng.choice([1, 1, 2])):
