@@ -17,11 +17,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final, SupportsIndex
 
 import attrs
 
-from loopwright.ir.dtypes import BITS, is_float, is_integer, is_signed
+from loopwright.ir.dtypes import BITS, is_float, is_integer, is_signed, load_types
 from loopwright.ir.graph import GraphNode, Recipe
 from loopwright.ir.hooks import to_text
 
@@ -74,8 +74,26 @@ class Expr:
         return to_text(self)
 
 
+class _Declared:
+    """NumPy knows the type of each one that exists, whether it was made or unpickled."""
+
+    __slots__ = ()
+    dtype: str
+
+    def __attrs_post_init__(self) -> None:
+        load_types(self.dtype)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return _unpickle, (type(self), self.dtype), self.__getstate__()
+
+
+def _unpickle(kind: type[_Declared], dtype: str) -> _Declared:
+    load_types(dtype)
+    return object.__new__(kind)
+
+
 @attrs.frozen(eq=False)
-class Var(Expr):
+class Var(_Declared, Expr):
     """A loop variable, a block iterator, a size, a scalar parameter or a let-bound value."""
 
     name: str
@@ -130,7 +148,7 @@ ONE = Const(1)
 
 
 @attrs.frozen(eq=False)
-class Buffer:
+class Buffer(_Declared):
     """An array. `strides` count elements; None means compact, with the last axis fastest."""
 
     name: str

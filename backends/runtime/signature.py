@@ -11,7 +11,7 @@ import numpy as np
 
 from loopwright.backends.runtime.dlpack import host_view
 from loopwright.ir.arith.size_equations import find_line, find_value
-from loopwright.ir.dtypes import integer_limits, is_float, load_types
+from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.expr import Buffer, Expr, Var
 from loopwright.ir.lazy import cached_property
@@ -41,7 +41,6 @@ class Signature:
 
     @classmethod
     def of(cls, func: PrimFunc) -> Signature:
-        load_types(*(param.dtype for param in func.params))  # An unpickled program has passed no check of its types.
         stored = {stmt.buffer for stmt in walk(func.body) if isinstance(stmt, Store)}
         outputs = frozenset(buffer for buffer in stored if buffer in func.params)
         extents = free_variables(*(extent for param in func.params for extent in param.shape))

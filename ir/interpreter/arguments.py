@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from loopwright.ir.arith.size_equations import find_line
-from loopwright.ir.dtypes import integer_limits, is_float, load_types
+from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.errors import ArgumentError, ParseError
 from loopwright.ir.expr import Buffer, Expr, Var
 from loopwright.ir.interpreter.expressions import evaluate_index
@@ -68,7 +68,6 @@ def _scalar(param: Var, argument: Any) -> Any:
 def _check_array(param: Buffer, array: Any, is_written: bool) -> None:
     if not isinstance(array, np.ndarray):
         raise ArgumentError(f"{param.name} must be a NumPy array, not {type(array).__name__}")
-    load_types(param.dtype)
     if array.dtype != param.dtype:
         raise ArgumentError(f"{param.name} must have dtype {param.dtype}, not {array.dtype}")
     if array.ndim != len(param.shape):

@@ -46,7 +46,7 @@ def freezing(kernel):
 
 def small_numbers(shape, dtype="float32", seed=0):
     """Whole numbers so small that float sums of their products are exact, in any order."""
-    return np.random.default_rng(seed).integers(0 if dtype[0] in "ub" else -3, 4, shape).astype(dtype)
+    return np.random.default_rng(seed).integers(0 if dtype.startswith(("uint", "bool")) else -3, 4, shape).astype(dtype)
 
 
 def arguments_for(func, **sizes):

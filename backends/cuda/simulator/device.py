@@ -22,7 +22,6 @@ from loopwright.backends.profiling.timing import Timing, measure
 from loopwright.backends.runtime.services import load_code
 from loopwright.backends.runtime.signature import Array
 from loopwright.backends.targets.gpu import MOST_THREADS, VECTOR_BYTES
-from loopwright.ir.dtypes import load_types
 from loopwright.ir.errors import KernelError
 
 _Scheduler = ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * 6)
@@ -70,7 +69,6 @@ class Simulator:
                 offset += -(-sizes[slot] // VECTOR_BYTES) * VECTOR_BYTES
             else:
                 data = np.full(call.temporary_bytes[slot], 0 if temporary.is_zeroed else _RUBBISH, np.uint8)
-            load_types(temporary.dtype)
             memory[slot] = data.view(temporary.dtype)
         return shared, memory
 

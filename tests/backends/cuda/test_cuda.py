@@ -378,8 +378,9 @@ def test_ptxas_assembles_tiles_and_reductions(target, tmp_path):
 @needs_ptxas
 @pytest.mark.parametrize("dtype", BITS)
 def test_ptxas_assembles_every_operator_and_cast(dtype, tmp_path):
-    operators = ["==", "<"] + ["&", "|", "^"] * (dtype[0] != "f") + ["+", "-", "*", "//", "%"] * (dtype != "bool")
-    operators += {"f": ["/"], "b": []}.get(dtype[0], ["<<", ">>"])
+    kind = "f" if "float" in dtype else dtype[0]
+    operators = ["==", "<"] + ["&", "|", "^"] * (kind != "f") + ["+", "-", "*", "//", "%"] * (dtype != "bool")
+    operators += {"f": ["/"], "b": []}.get(kind, ["<<", ">>"])
     values = [f"A[i] {op} A[i // n]" for op in operators] + ["T.max(A[i], A[0])", "T.min(A[i], A[0])"]
     values += [f"T.Cast('{other}', A[i])" for other in BITS]
     values += ["T.popcount(A[i])", "T.clz(A[i])", "T.ctz(A[i])", "A[i] ** A[0]"] * ("int" in dtype)

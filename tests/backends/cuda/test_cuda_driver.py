@@ -12,7 +12,7 @@ import pytest
 
 import loopwright as lw
 from loopwright.backends.cuda.runtime import driver as runtime
-from loopwright.backends.cuda.runtime.dlpack import _open_capsule, _Tensor
+from loopwright.backends.runtime.dlpack import tensor_in
 from support.gpu import bound
 from support.kernels import LAYOUTS, numbers, program
 
@@ -193,7 +193,7 @@ class OnDevice:
     def __dlpack__(self, *, stream=None):
         assert stream == 1
         capsule = self.array.__dlpack__()
-        _Tensor.from_address(_open_capsule(capsule, b"dltensor")).device_type = 2
+        tensor_in(capsule).device_type = 2
         return capsule
 
 

@@ -95,4 +95,5 @@ def widen_temporary(sch, pick):
     """`unsafe_set_dtype` keeps the result where the new type holds every value."""
     block, index = pick.prefer(sch.get_consumers), pick.write_index()
     buffer = block_writes(sch.get(block))[index].buffer
-    sch.unsafe_set_dtype(block, index, {"f": "float64", "i": "int64", "u": "uint64", "b": "uint8"}[buffer.dtype[0]])
+    kind = "f" if "float" in buffer.dtype else buffer.dtype[0]
+    sch.unsafe_set_dtype(block, index, {"f": "float64", "i": "int64", "u": "uint64", "b": "uint8"}[kind])
