@@ -17,9 +17,9 @@ from loopwright.backends.microops.memory.prefetches import Prefetcher
 from loopwright.backends.microops.memory.state import Memory
 from loopwright.backends.microops.nodes import HIGHEST, Node, Op
 from loopwright.backends.microops.values import find_truth
-from loopwright.ir.arith.index import Index, to_index
+from loopwright.ir.arith.index import Index, is_exact_comparison, to_index
 from loopwright.ir.dtypes import integer_limits, is_float, is_integer
-from loopwright.ir.expr import COMPARISONS, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
+from loopwright.ir.expr import LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.trampoline import Recursion, each, trampoline
 from loopwright.ir.transform.rounding import find_product, is_float_sum
 from loopwright.ir.visit import walk_expr
@@ -143,7 +143,7 @@ class ExpressionBuilder:
 
     def _binary(self, expr: Binary, is_term: bool) -> Recursion[Node]:
         a, b, adds = expr.a, expr.b, self.active.lanes > 1 and is_sum(expr)
-        if expr.op in COMPARISONS and (a.dtype != b.dtype or (is_index(a) and is_index(b))):
+        if is_exact_comparison(expr):
             yield self._data_of(a, b)
             return self.indices.compare(expr.op, self.indices.evaluate(to_index(a)), self.indices.evaluate(to_index(b)))
         if expr.op in ("//", "%") and (digit := self._find_digit(expr)) is not None:

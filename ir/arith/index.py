@@ -430,6 +430,12 @@ def is_index_comparison(expr: Expr) -> bool:
     return isinstance(expr, Binary) and expr.op in COMPARISONS and expr.a.is_index and expr.b.is_index
 
 
+def is_exact_comparison(expr: Expr) -> bool:
+    """An index comparison, or one of an index with data of another type, as under a split of a computed extent."""
+    is_mixed = isinstance(expr, Binary) and expr.op in COMPARISONS and expr.a.dtype != expr.b.dtype
+    return is_mixed or is_index_comparison(expr)
+
+
 class Substitution:
     """The replacement of variables in any number of expressions, which keep the nodes that they share."""
 

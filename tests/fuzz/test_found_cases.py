@@ -207,3 +207,19 @@ def main(A: T.Buffer((3, 1), "int32"), y: T.Buffer((), "int32")):
     sch = lw.Schedule(func)
     sch.blockize(sch.get_loops("y")[0])
     assert_keeps_result(func, sch)
+
+
+def test_a_split_of_a_computed_extent_compares_its_index_exactly():
+    func = lw.parse("""
+@T.prim_func
+def main(y: T.Buffer((9,), "int32")):
+    for r in range(9):
+        for i in range(abs(r - 4) % 7):
+            with T.sblock("y"):
+                v = T.axis.spatial(9, r)
+                y[v] = y[v] * 2 + 1
+""")
+    sch = lw.Schedule(func)
+    sch.split(sch.get_loops("y")[1], [None, 3])
+    assert_keeps_result(func, sch)
+    assert lw.build(sch)().tolist() == [15, 7, 3, 1, 0, 1, 3, 7, 15]

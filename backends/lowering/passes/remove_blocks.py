@@ -20,18 +20,11 @@ from loopwright.backends.lowering.nodes import (
     is_nothing,
 )
 from loopwright.ir.arith.conditions import compare, negate
-from loopwright.ir.arith.index import Index, Opaque, of_atom, opaque, to_index
+from loopwright.ir.arith.index import Index, Opaque, is_exact_comparison, of_atom, opaque, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import FALSE, LOGICAL, Binary, Call, Cast, Const, Expr, Load, Select, Var, is_index
 from loopwright.ir.stmt import Annotations, Block, For, If, IterKind, Let, Seq, Stmt, Store, While, sequence
-from loopwright.ir.visit import (
-    as_data,
-    conjunction,
-    fold_expr,
-    is_index_comparison,
-    map_children,
-    rebuild,
-)
+from loopwright.ir.visit import as_data, conjunction, fold_expr, map_children, rebuild
 
 
 def remove_blocks(program: Program) -> Program:
@@ -83,7 +76,7 @@ class _Remover:
                 return as_data(self.index(expr, ranges, done), expr.dtype)
             case Cast(value=Index() as index):
                 return Cast(expr.dtype, self.index(index, ranges, done))
-            case Binary() if is_index_comparison(expr):
+            case Binary() if is_exact_comparison(expr):
                 sides = self.index(expr.a, ranges, done), self.index(expr.b, ranges, done)
                 comparison = Binary(expr.op, *sides, "bool")
                 return comparison if any(side.has_data for side in sides) else ranges.simplify_condition(comparison)
@@ -181,7 +174,7 @@ def _data_operands(expr: Expr) -> Sequence[Expr]:
     """The operands of `expr`, with the data in each index in place of that index."""
     if type(expr) is Index:
         return expr.data
-    if type(expr) is Load or is_index_comparison(expr) or (type(expr) is Cast and type(expr.value) is Index):
+    if type(expr) is Load or is_exact_comparison(expr) or (type(expr) is Cast and type(expr.value) is Index):
         return [data for operand in expr.operands for data in to_index(operand).data]
     return expr.operands
 
