@@ -296,6 +296,13 @@ def test_constant_bytes_stay_bytes_on_a_cpu_that_multiplies_pairs_of_int16():
     np.testing.assert_array_equal(kernel(x), x.astype("int32") @ weights)
 
 
+def test_an_empty_block_that_would_read_its_rows_again_has_no_negative_price():
+    x = te.placeholder((17, 10), "int64", "x")
+    func = te.create_prim_func([x, total((17, 0), 10, lambda i, j, k: x[i, k], "y")])
+    sch = lw.auto_schedule(func, attrs.evolve(AVX512, l1_bytes=256, l2_bytes=1024, l3_bytes=4096))
+    assert lw.build(sch)(np.ones((17, 10), "int64")).shape == (17, 0)
+
+
 def test_a_single_column_of_any_size_is_read_as_whole_vectors():
     sch = lw.auto_schedule(lw.ops.matmul("m", "n", "k"))
     facts = inspect_nests(sch.mod["main"], AVX2, {"n": 1})

@@ -87,7 +87,7 @@ class Context:
     def stream_cycles(self, size: float, resident: float) -> float:
         """The time for one core to stream `size` bytes out of a working set of `resident` bytes."""
         target = self.target
-        if resident <= target.l1_bytes * 0.75:
+        if size <= 0 or resident <= target.l1_bytes * 0.75:  # An empty nest has -1 passes after its first.
             return 0.0
         if resident <= target.l2_bytes * 0.75:
             return size / _L2_BANDWIDTH
