@@ -8,7 +8,7 @@ from loopwright.ir.analysis.declared_regions import touched_buffers
 from loopwright.ir.analysis.iterations.sites import Site
 from loopwright.ir.analysis.liveness import find_home
 from loopwright.ir.arith.index import of_atom, to_index
-from loopwright.ir.expr import Buffer, Load, Var
+from loopwright.ir.expr import Buffer, Load, Var, integer
 from loopwright.ir.limits import MAX_RANK
 from loopwright.ir.stmt import Block, BlockIter, IterKind, Let, Stmt
 from loopwright.ir.transform.map_accesses import map_accesses, map_own_accesses
@@ -68,7 +68,9 @@ def _iterator_of(site: Site) -> BlockIter:
     domain = find_domain(of_atom(var), [loop.var for loop in loops], ranges_inside(entry, loops)) if is_plain else None
     if domain is None or any(lets & end.variables for end in domain):
         raise StructureError(f"the values of loop {var.name} have no known limit", "choose a loop with plain bounds")
-    return BlockIter(Var(f"v{var.name}", var.dtype), domain[1].compact(), IterKind.SPATIAL, domain[0].compact())
+    start, extent = domain
+    length = extent.compact() if extent.terms else integer(max(extent.constant, 0))  # An empty loop's may be below 0.
+    return BlockIter(Var(f"v{var.name}", var.dtype), length, IterKind.SPATIAL, start.compact())
 
 
 @attrs.frozen

@@ -223,3 +223,15 @@ def main(y: T.Buffer((9,), "int32")):
     sch.split(sch.get_loops("y")[1], [None, 3])
     assert_keeps_result(func, sch)
     assert lw.build(sch)().tolist() == [15, 7, 3, 1, 0, 1, 3, 7, 15]
+
+
+def test_a_buffer_that_is_expanded_along_an_empty_loop_has_no_negative_extent():
+    x = te.placeholder((3, 1), "int32", "x")
+    func = te.create_prim_func([x, te.compute((3, 1), lambda i, j: x[i, j] + 1, "y")])
+    sch = lw.Schedule(func)
+    _, empty = sch.split_at(sch.get_loops("y")[1], "2")
+    block = sch.get_child_blocks(sch.get_sblock("root"))[1]
+    sch.write_at(empty, block, 0, "global")
+    sch.expand_buffer(block, sch.get_loops(block)[1])
+    assert_keeps_result(func, sch)
+    assert lw.structural_equal(lw.parse(sch.mod.script()), sch.mod)
