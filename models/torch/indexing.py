@@ -35,6 +35,19 @@ def _reshape(call: Call, x: Tensor, *others: Any) -> Any:
     return ops.reshape(x, call.shape)
 
 
+@converts("as_strided")
+def _restride(call: Call, x: Tensor, size: Any, stride: Any, storage_offset: Any) -> Any:
+    """PyTorch's global pooling of a channels-last image ends with this, to give its axes of extent 1 other strides."""
+    if storage_offset is not None or _long_axes(call, call.example) != _long_axes(call, call.example_argument(0)):
+        raise ModelError("only axes of extent 1 may change")
+    return ops.reshape(x, call.shape)
+
+
+def _long_axes(call: Call, example: Any) -> list[tuple[Extent, Extent]]:
+    pairs = zip(call.symbols.shape(example), example.stride(), strict=True)
+    return [(extent, call.symbols.extent(stride)) for extent, stride in pairs if extent != 1]
+
+
 @converts("expand expand_as broadcast_to")
 def _expand(call: Call, x: Tensor, *others: Any, **options: Any) -> Any:
     return ops.expand(x, call.shape)

@@ -60,6 +60,23 @@ def test_a_bfloat16_module_keeps_its_type_and_its_size(kernels):
     assert kernels[0].frozen_bytes < 1.2 * sum(each.nbytes for each in module.parameters())
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_global_pooling_of_a_channels_last_image_stays_in_one_kernel(kernels, dynamic):
+    module = nn.Sequential(nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2))
+    image = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    assert_close(compiled(module, dynamic=dynamic)(image), module(image))
+    assert len(kernels) == 1
+
+
+@pytest.mark.parametrize("view", [((3, 2), (1, 3)), ((2, 3), (1, 1)), ((1, 3), (3, 1), 3)])
+def test_strides_that_move_elements_are_left_to_pytorch(view):
+    def function(x):
+        return (x + 1).as_strided(*view) * 2
+
+    with pytest.warns(FallbackWarning, match="as_strided"):
+        assert_close(compiled(function)(x := torch.randn(2, 3)), function(x))
+
+
 def test_instances_share_a_graph_and_keep_their_own_weights(kernels):
     apply, x = compiled(lambda module, x: module(x)), torch.randn(2, 8)
     modules = [nn.Linear(8, 8), nn.Linear(8, 8)]
