@@ -2,13 +2,37 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := ir trace schedule backends tuning models
 
-.PHONY: demo test lint typed corpus fuzz bench bench-wide bench-models clean
+.PHONY: demo test test-portable test-arm test-versions docs lint typed corpus fuzz bench bench-wide bench-models clean
 
+# Where OPENBLAS_CORETYPE is set, it may hold NumPy to a slow kernel.
 demo: .venv/ready
-	$(BIN)/loopwright demo
+	env -u OPENBLAS_CORETYPE $(BIN)/loopwright demo --experiment
 
 test: .venv/ready
 	$(BIN)/pytest -q -n auto
+
+# The same tests, with nothing that is particular to Linux.
+test-portable: .venv/ready
+	LOOPWRIGHT_SYSTEM=portable $(BIN)/pytest -q -n auto
+
+test-arm: .venv/ready
+	$(BIN)/pytest -q -n auto tests/arm/test_under_qemu.py
+
+# The lowest releases that pyproject.toml allows on the oldest Python, and the highest on the newest. Without the extras,
+# the tests that need them skip.
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
+test-versions: .venv/ready
+	$(call test_with,$(OLDEST_PYTHON),lowest-direct)
+	$(call test_with,$(NEWEST_PYTHON),highest)
+
+define test_with
+	$(BIN)/uv venv -q --clear --python $(1) build/$(2)
+	$(BIN)/uv pip install -q --python build/$(2) --resolution $(2) -e .
+	$(BIN)/uv pip install -q --python build/$(2) pytest pytest-xdist hypothesis
+	$(BIN)/uv pip list -q --python build/$(2) | grep -E '^(numpy|llvmlite) '
+	build/$(2)/bin/pytest -q -n auto
+endef
 
 N ?= 20000
 START ?= 0
@@ -72,6 +96,7 @@ typed: .venv/ready
 clean:
 	rm -rf .venv .venv-bench build dist *.egg-info
 
-.PHONY: docs
-docs: .venv/ready
+docs: typed
 	$(BIN)/python docs/make_primitives.py
+	$(BIN)/pip install -q -e '.[docs]'
+	$(BIN)/mkdocs build --strict

@@ -1,6 +1,12 @@
 """Schedule loop programs, keep the traces, and compile them to fast kernels."""
 
+import sys
 from typing import TYPE_CHECKING
+
+if sys.platform == "win32":
+    raise ImportError(
+        "loopwright runs on Linux and macOS. On Windows, install it inside WSL: run `wsl --install` first"
+    )
 
 from loopwright import models, tuning, tvm
 from loopwright.auto_scheduling import auto_schedule
@@ -17,6 +23,7 @@ from loopwright.ir.errors import (
     KernelError,
     LoopwrightError,
     ParseError,
+    PerformanceWarning,
     ScheduleError,
     TraceError,
 )
@@ -35,7 +42,7 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.schedule.state.state import ScheduleState
 from loopwright.trace.replay import AdaptationWarning
 from loopwright.trace.trace import Trace
-from loopwright.tuning.errors import DatabaseError, PerformanceWarning, TuningError, TuningWarning
+from loopwright.tuning.errors import DatabaseError, TuningError, TuningWarning
 from loopwright.tuning_entry import tune
 from loopwright.tvm.aliases import attach_aliases
 from loopwright.tvm.equality import assert_structural_equal, structural_equal

@@ -60,3 +60,7 @@ class ArgumentError(LoopwrightError):
 
 class KernelError(LoopwrightError):
     """A run-time check failed."""
+
+
+class PerformanceWarning(UserWarning):
+    """Results are right, but slow: a nest was left scalar or serial, or a call copies a large array."""

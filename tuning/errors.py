@@ -15,7 +15,3 @@ class DatabaseError(TuningError):
 
 class TuningWarning(UserWarning):
     """A search goes on, but not as it should."""
-
-
-class PerformanceWarning(UserWarning):
-    """An automatic schedule is right, but leaves a nest with real work scalar or on one thread."""

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from loopwright.backends.targets.cpu import Target, find_obstacle, host_target
 from loopwright.backends.targets.gpu import GpuTarget
+from loopwright.backends.targets.host import system_of
 from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.arith.size_equations import find_value
 from loopwright.ir.errors import ArgumentError, KernelError
@@ -133,13 +132,13 @@ def check_data(task: Task) -> None:
 
 def this_machine(target: str, threads: int | None = None) -> Machine:
     """The processor that runs kernels of `target` here, with the `threads` that they get: by default, all."""
-    parsed, host = parse_target(target), host_target()
+    parsed, host, model = parse_target(target), host_target(), system_of().processor_model()
     if isinstance(parsed, GpuTarget):
-        return Machine(f"simulator on {_processor_model()}" if parsed.is_simulated else _gpu_model(target), parsed)
+        return Machine(f"simulator on {model}" if parsed.is_simulated else _gpu_model(target), parsed)
     if (obstacle := find_obstacle(parsed)) is not None:
         raise TuningError(f'kernels for "{target}" cannot be timed here: {obstacle}')
     features = zlib.crc32(" ".join(sorted(host.features)).encode())
-    name = f"{_processor_model()} ({host.cpu}, {features:08x}), {threads or host.cores} threads"
+    name = f"{model} ({host.cpu}, {features:08x}), {threads or host.cores} threads"
     return Machine(name, attrs.evolve(parsed, cores=threads) if threads else parsed)
 
 
@@ -150,14 +149,6 @@ def _gpu_model(target: str) -> str:
         return load_driver().device_name(0)
     except KernelError as error:
         raise TuningError(f'kernels for "{target}" cannot be timed here: {error}') from None
-
-
-def _processor_model() -> str:
-    with contextlib.suppress(OSError):
-        text = Path("/proc/cpuinfo").read_text(errors="replace")
-        if found := re.search(r"^(?:model name|CPU part)\s*:\s*(.+)$", text, re.MULTILINE):
-            return found[1].strip()
-    return host_target().architecture
 
 
 def _shape_variables(func: PrimFunc) -> set[Var]:

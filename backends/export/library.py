@@ -17,10 +17,11 @@ from loopwright.backends.llvm.toolchain import compile_object
 from loopwright.backends.runtime.services import standalone_texts
 from loopwright.backends.runtime.signature import Array, Signature
 from loopwright.backends.targets.cpu import Target, host_target
+from loopwright.backends.targets.host import system_of
 from loopwright.ir.atomic_write import replacing
 from loopwright.ir.errors import ArgumentError, BuildError, brief
 
-_LINK_OPTIONS = ("-shared", "-lm", "-pthread", "-Wl,-z,nodelete")  # Workers sleep in it, so dlclose must not unmap it.
+_LIBRARIES = (".so", ".dylib")
 
 
 def export(
@@ -35,19 +36,20 @@ def export(
 
     `frozen` are the arrays of the first parameters, which become constant data in the code.
     """
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix not in (".o", ".so"):
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix not in (".o", *_LIBRARIES):
         raise ArgumentError(
-            f"export writes an object file (.o) or a shared library (.so), but the path is {brief(path)}"
+            f"export writes an object file (.o) or a shared library (.so, .dylib), but the path is {brief(path)}"
         )
     path = Path(path)
-    library_name = path.stem.removeprefix("lib") if path.suffix == ".so" else path.stem
+    is_library = path.suffix in _LIBRARIES
+    library_name = path.stem.removeprefix("lib") if is_library else path.stem
     symbol = c_interface.choose_symbol(name, library_name, binary.generated.text)
     errors = binary.generated.errors
     texts = [f"{binary.generated.text}\n{c_interface.wrapper(signature, symbol, errors, BODY, target, frozen)}"]
     code = compile_object(texts + standalone_texts(binary.generated.text, binary.objects, target), target)
     header = path.with_suffix(".h")
     try:
-        code, mode = (_link(code, target, path.parent), 0o777) if path.suffix == ".so" else (code, 0o666)
+        code, mode = (_link(code, target, path), 0o777) if is_library else (code, 0o666)
         with replacing(header, new_mode=0o666) as header_file, replacing(path, new_mode=mode) as code_file:
             header_file.write(c_interface.header(signature, symbol, target, frozen).encode("ascii"))
             header_file.flush()  # A full disk must show before the code has taken its place.
@@ -57,11 +59,14 @@ def export(
     return header
 
 
-def _link(code: bytes, target: Target, parent: Path) -> bytes:
-    with tempfile.TemporaryDirectory(dir=parent, prefix=".loopwright-") as folder:
+def _link(code: bytes, target: Target, path: Path) -> bytes:
+    # A library of macOS records where programs are to find it, which by default is the temporary place.
+    options = ["-install_name", str(path.absolute())] if "apple" in target.triple else []
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".loopwright-") as folder:
         source, result = (Path(folder, f"kernel{suffix}").absolute() for suffix in (".o", ".so"))
         source.write_bytes(code)
-        command = [*_find_linker(target), "-o", str(result), str(source), *_LINK_OPTIONS]
+        command = [*_find_linker(target), "-o", str(result), str(source), *options]
+        command += system_of(target.triple).link_options
         outcome = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if outcome.returncode != 0:
             raise BuildError(f"{command[0]} could not link the library for {target.triple}:\n{outcome.stderr.strip()}")
@@ -75,7 +80,9 @@ def _find_linker(target: Target) -> list[str]:
     elif target.triple == host_target().triple:
         candidates = [["cc"], ["gcc"], ["clang"]]
     else:
-        candidates = [[f"{target.architecture}-linux-gnu-gcc"]]
+        candidates = [
+            [f"{target.triple}-clang" if "apple" in target.triple else f"{target.architecture}-linux-gnu-gcc"]
+        ]
     for command in candidates:
         if shutil.which(command[0]):
             return command

@@ -17,6 +17,7 @@ from loopwright.ir.errors import BuildError
 #: A linker keeps a few kilobytes for each library that it ever held, so linkers are replaced, and go with their last.
 _LIBRARIES_PER_LINKER = 64
 _serial_numbers = itertools.count()
+_unreleased: list[tuple[Any, Any]] = []
 
 
 class Library:
@@ -29,6 +30,7 @@ class Library:
         for name in exports:
             builder.export_symbol(name)
         with LOCK:
+            _release_waiting()
             number = next(_serial_numbers)
             linker = _linker(number // _LIBRARIES_PER_LINKER)
             try:
@@ -42,7 +44,19 @@ class Library:
 
 
 def _release(resources: Any, linker: Any) -> None:
-    resources.close()
+    """A collection can run inside another library's call of llvmlite, where waiting for `LOCK` could deadlock."""
+    _unreleased.append((resources, linker))
+    if LOCK.acquire(blocking=False):
+        try:
+            _release_waiting()
+        finally:
+            LOCK.release()
+
+
+def _release_waiting() -> None:
+    while _unreleased:
+        resources, _linker_kept_until_then = _unreleased.pop()
+        resources.close()
 
 
 @functools.lru_cache(maxsize=1)

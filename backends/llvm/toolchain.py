@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,11 +14,11 @@ import llvmlite.binding as llvm
 from loopwright.backends.targets.cpu import Target, host_target
 from loopwright.backends.targets.processors import BASELINES
 
-#: llvmlite takes this re-entrant lock around each call. It also guards our own state that is made once.
-LOCK: Any = llvm.ffi.lib._lock
+#: It is held around our uses of llvmlite, and guards our own state that is made once.
+LOCK = threading.RLock()
 
-# Without this, a fork while another thread compiles would leave the lock held for ever in the child.
-os.register_at_fork(before=LOCK.__enter__, after_in_parent=LOCK.__exit__, after_in_child=LOCK.__exit__)
+# A fork while another thread compiles would leave this lock, and llvmlite's own, held for ever in the child.
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 def compile_object(texts: Sequence[str], target: Target, public: Sequence[str] = ()) -> bytes:

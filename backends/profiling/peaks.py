@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from loopwright.backends.llvm.toolchain import compile_object
 from loopwright.backends.profiling.timing import measure
 from loopwright.backends.runtime.services import load_code
 from loopwright.backends.targets.cpu import host_target
-from loopwright.backends.targets.host import thread_count
+from loopwright.backends.targets.host import system_of, thread_count
 
 _SECONDS = 0.05
 #: Independent chains, enough to cover the latency of two multiply-add units.
@@ -104,16 +102,7 @@ def peak_flops(dtype: str = "float32", threads: int | None = None) -> float:
     Threads that have only just started may share a core, so it is at least what one does times the number of cores.
     """
     tasks = threads or thread_count()
-    return max(_measure_flops(dtype, tasks), _measure_flops(dtype, 1) * min(tasks, _physical_cores()))
-
-
-def _physical_cores() -> int:
-    """Of the processors that we may use, those that are not siblings in one core. One, if the system does not say."""
-    path = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    try:
-        return len({Path(path.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)})
-    except OSError:
-        return 1
+    return max(_measure_flops(dtype, tasks), _measure_flops(dtype, 1) * min(tasks, system_of().physical_cores()))
 
 
 def _measure_flops(dtype: str, tasks: int) -> float:

@@ -172,7 +172,7 @@ try:
   br i1 %is_ours, label %done, label %wait
 wait:
   %more_spins = add i64 %spins, 1
-  call i1 @system.spin(i64 %more_spins)
+  call i1 @pool.spin(i64 %more_spins)
   br label %try
 done:
   ret void

@@ -22,6 +22,7 @@
 @pool.mutex = internal global [16 x i64] zeroinitializer, align 16
 @pool.condition = internal global [16 x i64] zeroinitializer, align 16
 @pool.variable = private constant [23 x i8] c"LOOPWRIGHT_NUM_THREADS\00"
+@pool.openmp_variable = private constant [16 x i8] c"OMP_NUM_THREADS\00"
 
 define weak i32 @lw_parallel_for(ptr %task, ptr %closure, i64 %extent) nounwind {
   %is_empty = icmp slt i64 %extent, 1
@@ -112,7 +113,7 @@ done:
 }
 
 define internal void @pool.note_caller_core() alwaysinline nounwind {
-  %core = call i32 @sched_getcpu()
+  %core = call i32 @system.current_core()
   %noted = load atomic i32, ptr @pool.caller_core monotonic, align 4
   %has_moved = icmp ne i32 %core, %noted
   %has_room = load i1, ptr @pool.has_room
@@ -212,7 +213,7 @@ look:
   br i1 %is_done, label %done, label %wait
 wait:
   %more_spins = add i64 %spins, 1
-  call i1 @system.spin(i64 %more_spins)
+  call i1 @pool.spin(i64 %more_spins)
   br label %look
 done:
   ret void
@@ -225,7 +226,7 @@ entry:
   br label %serve
 serve:
   %epoch = load atomic i64, ptr @pool.job acquire, align 8
-  %core = call i32 @sched_getcpu()
+  %core = call i32 @system.current_core()
   %caller_core = load atomic i32, ptr @pool.caller_core monotonic, align 4
   %is_crowding = icmp eq i32 %core, %caller_core
   br i1 %is_crowding, label %step_aside, label %help
@@ -251,7 +252,7 @@ look:
   br i1 %is_same, label %wait, label %done
 wait:
   %more_spins = add i64 %spins, 1
-  %has_yielded = call i1 @system.spin(i64 %more_spins)
+  %has_yielded = call i1 @pool.spin(i64 %more_spins)
   br i1 %has_yielded, label %clock, label %look
 clock:
   %now = call i64 @pool.nanoseconds()
@@ -277,6 +278,20 @@ unlock:
   br label %done
 done:
   ret void
+}
+
+; One round of a spin. Every 128th gives the core away, in case the awaited thread needs it, and returns true.
+; The other rounds run the processor's own instruction for a spinning thread.
+define internal i1 @pool.spin(i64 %round) alwaysinline nounwind {
+  %phase = and i64 %round, 127
+  %yields = icmp eq i64 %phase, 0
+  br i1 %yields, label %yield, label %pause
+yield:
+  call i32 @sched_yield()
+  ret i1 true
+pause:
+  $relax
+  ret i1 false
 }
 
 define internal i64 @pool.nanoseconds() nounwind {
@@ -325,26 +340,33 @@ done:
   ret i64 %threads
 }
 
+; `thread_count` in targets/host.py decides likewise.
 define internal i64 @pool.wanted_threads(i64 %allowed) alwaysinline nounwind {
-  %text = call ptr @getenv(ptr @pool.variable)
+  %quota = call i64 @host.prepare_pool()
+  %cores = call i64 @llvm.umin.i64(i64 %allowed, i64 %quota)
+  %capped = call i64 @llvm.umin.i64(i64 %cores, i64 256)
+  %detected = call i64 @llvm.umax.i64(i64 %capped, i64 1)
+  %usual = call i64 @pool.setting(ptr @pool.openmp_variable, i64 %detected)
+  %threads = call i64 @pool.setting(ptr @pool.variable, i64 %usual)
+  ret i64 %threads
+}
+
+; The count from 1 to 256 with which an environment variable begins, or else %default.
+define internal i64 @pool.setting(ptr %variable, i64 %default) nounwind {
+  %text = call ptr @getenv(ptr %variable)
   %is_unset = icmp eq ptr %text, null
-  br i1 %is_unset, label %detect, label %parse
+  br i1 %is_unset, label %unset, label %parse
 parse:
   %asked = call i64 @atol(ptr %text)
   %others = sub i64 %asked, 1
   %is_valid = icmp ult i64 %others, 256
-  br i1 %is_valid, label %given, label %detect
-given:
-  ret i64 %asked
-detect:
-  %quota = call i64 @host.core_quota()
-  %cores = call i64 @llvm.umin.i64(i64 %allowed, i64 %quota)
-  %capped = call i64 @llvm.umin.i64(i64 %cores, i64 256)
-  %threads = call i64 @llvm.umax.i64(i64 %capped, i64 1)
-  ret i64 %threads
+  %count = select i1 %is_valid, i64 %asked, i64 %default
+  ret i64 %count
+unset:
+  ret i64 %default
 }
 
-declare i32 @sched_getcpu()
+declare i32 @sched_yield()
 declare ptr @getenv(ptr)
 declare i64 @atol(ptr)
 declare i32 @timespec_get(ptr, i32)

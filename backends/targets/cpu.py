@@ -7,10 +7,13 @@ import functools
 
 import attrs
 
-from loopwright.backends.targets import host as machine
-from loopwright.backends.targets.processors import BASELINES, LINUX_ARM_FEATURES, PROCESSORS
+from loopwright.backends.targets.host import system_of, thread_count
+from loopwright.backends.targets.processors import BASELINES, PROCESSORS
 from loopwright.ir.dtypes import size_in_bytes
 from loopwright.ir.errors import BuildError
+
+#: The rest of the triple for another system than this machine's, by a word in the one that was given.
+_SYSTEMS = {"linux": "unknown-linux-gnu", "apple-darwin": "apple-macosx11.0.0", "apple-macos": "apple-macosx11.0.0"}
 
 
 @attrs.frozen(cache_hash=True)
@@ -72,13 +75,13 @@ def host_target() -> Target:
     architecture = _architecture(triple)
     if architecture not in BASELINES:
         raise BuildError(f"this machine is {triple}, but only x86-64 and AArch64 are supported")
-    model = PROCESSORS.get(cpu, PROCESSORS[BASELINES[architecture]])
+    model, system = PROCESSORS.get(cpu, PROCESSORS[_oldest_cpu(architecture, triple)]), system_of()
     if architecture == "x86_64":
         features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     else:
-        words = machine.kernel_feature_words()
-        features = model.features | {name for word, name in LINUX_ARM_FEATURES.items() if word in words}
-    return Target(triple, cpu, features, *machine.cache_sizes(model.caches), machine.thread_count(), is_host=True)
+        features = model.features | system.arm_features()
+    caches = dict(enumerate(model.caches, start=1)) | system.cache_sizes()
+    return Target(triple, cpu, features, caches[1], caches[2], caches[3], thread_count(), is_host=True)
 
 
 def find_obstacle(target: Target) -> str | None:
@@ -110,7 +113,7 @@ def named_target(cpu: str | None, triple: str | None) -> Target:
     if cpu in (None, "native") and wanted in (None, host.architecture) and _is_same_system(triple, host.triple):
         return host
     if cpu in (None, "generic"):
-        cpu = BASELINES[wanted or host.architecture]
+        cpu = _oldest_cpu(wanted or host.architecture, triple or host.triple)
     if cpu not in PROCESSORS:
         close = difflib.get_close_matches(str(cpu), PROCESSORS, n=3)
         hint = f"did you mean {' or '.join(close)}?" if close else f"the known ones are {', '.join(PROCESSORS)}"
@@ -120,13 +123,17 @@ def named_target(cpu: str | None, triple: str | None) -> Target:
         raise BuildError(f"{cpu} is an {model.architecture} CPU, but the triple is {triple!r}")
     system = host.triple.partition("-")[2]
     if not _is_same_system(triple, host.triple):
-        if "linux" not in str(triple):
-            raise BuildError(f"the triple {triple!r} names neither Linux nor this machine's system ({host.triple})")
-        system = "unknown-linux-gnu"
+        system = next((name for word, name in _SYSTEMS.items() if word in str(triple)), "")
+        if not system:
+            raise BuildError(f"the triple {triple!r} names neither Linux nor macOS")
     same = model.architecture == host.architecture and _is_same_system(triple, host.triple)
     return Target(
         host.triple if same else f"{model.architecture}-{system}", cpu, model.features, *model.caches, host.cores
     )
+
+
+def _oldest_cpu(architecture: str, triple: str) -> str:
+    return "apple-m1" if architecture == "aarch64" and "apple" in triple else BASELINES[architecture]
 
 
 def _architecture(triple: str) -> str:

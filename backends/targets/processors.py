@@ -73,6 +73,3 @@ PROCESSORS: dict[str, Processor] = {
 
 #: The CPU of each architecture that implies no feature beyond the architecture's own.
 BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
-
-#: How Linux spells the AArch64 features that LLVM's own detection leaves out.
-LINUX_ARM_FEATURES = {"asimdhp": "fullfp16", "asimddp": "dotprod", "atomics": "lse", "i8mm": "i8mm"}

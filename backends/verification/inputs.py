@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwright.backends.targets.host import memory_limit
+from loopwright.backends.targets.host import system_of
 from loopwright.backends.verification.data_dependence import (
     check_random_timing,
     find_bounding_sources,
@@ -79,7 +79,7 @@ def candidate_arguments(func: PrimFunc, sizes: dict[Var, int], values: Values, s
     needed = sum(
         math.prod(shape) * size_in_bytes(param.dtype) for shape, param in zip(shapes, func.params, strict=True)
     )
-    if needed * _MEMORY_FACTOR > memory_limit():
+    if needed * _MEMORY_FACTOR > system_of().memory_limit():
         raise ArgumentError(f"the arguments take {needed} bytes, too many to check in this machine's memory")
     steering = find_steering_sources(func).intersection(func.params).difference(sizes)
     extents = sorted({size for shape in shapes for size in shape if size} | {1, 2}, reverse=True)

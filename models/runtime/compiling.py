@@ -13,7 +13,7 @@ from loopwright.backends import cache
 from loopwright.backends.binary import compile_function
 from loopwright.backends.cpu_kernel import CpuKernel
 from loopwright.backends.targets.cpu import Target, host_target, runnable_target
-from loopwright.ir.errors import ArgumentError, TraceError
+from loopwright.ir.errors import ArgumentError, PerformanceWarning, TraceError
 from loopwright.ir.maps.parameter_layouts import LAYOUTS_KEY
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.transform.split_constants import split_constants
@@ -22,7 +22,6 @@ from loopwright.models.tasks import Task
 from loopwright.schedule.postprocess import carry_out_requests
 from loopwright.schedule.schedule import Schedule
 from loopwright.trace.trace import Trace
-from loopwright.tuning.errors import PerformanceWarning
 
 _Made = TypeVar("_Made")
 

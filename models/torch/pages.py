@@ -13,8 +13,9 @@ import mmap
 import os
 import platform
 import struct
-import sys
 from collections.abc import Sequence
+
+from loopwright.backends.targets.host import system_of
 
 #: The addresses from the first up to the second.
 Span = tuple[int, int]
@@ -86,7 +87,7 @@ def find_pages() -> Pages | None:
 
 @functools.cache
 def _open(process: int) -> Pages | None:
-    if sys.platform != "linux" or platform.machine() not in _USERFAULTFD:
+    if not system_of().tracks_pages or platform.machine() not in _USERFAULTFD:
         return None
     faults = ctypes.CDLL(None).syscall(_USERFAULTFD[platform.machine()], os.O_CLOEXEC | _USER_MODE_ONLY)
     if faults < 0:

@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import loopwright as lw
 
@@ -78,3 +79,6 @@ def run_python(code, **options):
     outcome = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **options)
     assert outcome.returncode == 0, outcome.stderr
     return outcome.stdout.strip()
+
+
+needs_dlpack_1 = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy has no DLPack 1")

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from loopwright.backends.targets.cpu import Target
 from loopwright.backends.targets.gpu import GpuTarget
+from loopwright.ir.errors import PerformanceWarning
 from loopwright.ir.stmt import IRModule, PrimFunc
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.space import DefaultSpace, Rule
-from loopwright.tuning.errors import PerformanceWarning
 from loopwright.tuning.search.decisions import run_space
 
 

@@ -35,7 +35,7 @@ _FORMULAS: dict[str, Callable[..., Lanes]] = {
     "floor": lambda x: x.intrinsic("floor"),
     "ceil": lambda x: x.intrinsic("ceil"),
     "trunc": lambda x: x.intrinsic("trunc"),
-    "round": lambda x: x.intrinsic("roundeven"),
+    "round": lambda x: x.intrinsic("rint"),  # Without SSE4.1 it is a call, and musl has no roundeven.
     "pow": elementary.power,
     "fmod": lambda x, y: x % y,
     "expm1": elementary.expm1,

@@ -12,7 +12,7 @@ import pytest
 
 import loopwright as lw
 from loopwright.backends import cpu_kernel as kernel_module
-from loopwright.backends.targets import host as machine
+from loopwright.backends.targets.host import available_cores, system_of
 from support.kernels import numbers, program, run_python, subtract
 
 A, B = numbers((67, 33), seed=1), numbers((67, 33), seed=2)
@@ -54,6 +54,21 @@ def test_every_iteration_runs_once_whatever_the_number_of_threads(threads):
         print(len(os.listdir("/proc/self/task")) - before)
     """
     assert run_python(code, **with_threads(threads)) == str(threads - 1)
+
+
+@pytest.mark.parametrize(
+    ("ours", "openmp", "threads"), [("", "3", 3), ("", "5,2", 5), ("4", "1", 4), ("", "many", None), ("", "0", None)]
+)
+def test_openmps_setting_counts_where_ours_is_absent(ours, openmp, threads):
+    code = """
+        import os
+        kernel = lw.build(program(["Y: (9999,), 'int32'"], "for i in T.parallel(9999):\\n    Y[i] = i", sizes=""))
+        before = len(os.listdir("/proc/self/task"))
+        kernel()
+        print(len(os.listdir("/proc/self/task")) - before + 1, kernel.target.cores)
+    """
+    settings, expected = {"LOOPWRIGHT_NUM_THREADS": ours, "OMP_NUM_THREADS": openmp}, threads or available_cores()
+    assert run_python(code, env=os.environ | settings) == f"{expected} {expected}"
 
 
 def test_eight_threads_call_and_build_at_once():
@@ -178,7 +193,7 @@ def test_repeated_calls_reuse_the_pages_of_their_temporaries():
     assert run_python(code) == "True 9999999"
 
 
-@pytest.mark.skipif(machine.memory_limit() < 6 * 2**30, reason="needs address space for arrays of 2 GiB")
+@pytest.mark.skipif(system_of().memory_limit() < 6 * 2**30, reason="needs address space for arrays of 2 GiB")
 def test_arrays_of_more_than_2_to_the_31_elements():
     """Untouched pages cost nothing, so the kernels write a sample that reaches past the 32-bit range."""
     rows, columns = 2**11 + 3, 2**20

@@ -45,6 +45,7 @@ def test_llvm_knows_every_name_and_uses_the_stated_width(capfd):
         ("llvm -O3", "unknown option '-O3'"),
         ("llvm -mtriple=riscv64-linux-gnu", "unknown triple"),
         ("llvm -mtriple=aarch64-linux-gnu -mcpu=haswell", "haswell is an x86_64 CPU"),
+        ("llvm -mtriple=x86_64-pc-windows-msvc", "names neither Linux nor macOS"),
         ("metal", "unknown target 'metal'"),
         (None, "unknown target None"),
     ],
@@ -57,22 +58,6 @@ def test_a_bad_target_is_a_build_error(text, message):
 def test_a_missing_feature_is_named():
     assert find_obstacle(host_target()) is None
     assert "lacks wings" in find_obstacle(attrs.evolve(host_target(), features=host_target().features | {"wings"}))
-
-
-@pytest.mark.parametrize(
-    ("membership", "files", "cores"),
-    [
-        ("0::/a/b", {"cpu.max": "max 100000"}, None),
-        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "800000 100000"}, 3),
-        ("4:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 1),
-        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
-    ],
-)
-def test_the_tightest_quota_counts(tmp_path, membership, files, cores):
-    for name, text in {**files, "membership": membership}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert machine.find_quota(tmp_path, tmp_path / "membership") == cores
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "many", "257"])

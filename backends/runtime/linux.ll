@@ -1,19 +1,6 @@
-; What the pool and the heap need from Linux and from the processor. $relax is the instruction for a spinning thread.
+; The functions of portable.ll, with what Linux adds: the affinity of threads, and huge pages.
 
 %system.masks = type { [128 x i64], [128 x i64], i1 } ; the affinity before, the one now, whether they differ
-
-; One round of a spin. Every 128th gives the core away, in case the awaited thread needs it, and returns true.
-define internal i1 @system.spin(i64 %round) alwaysinline nounwind {
-  %phase = and i64 %round, 127
-  %yields = icmp eq i64 %phase, 0
-  br i1 %yields, label %yield, label %pause
-yield:
-  call i32 @sched_yield()
-  ret i1 true
-pause:
-  $relax
-  ret i1 false
-}
 
 define internal i64 @system.allowed_cores() alwaysinline nounwind {
 entry:
@@ -35,6 +22,11 @@ done:
   ret i64 %new_sum
 unknown:
   ret i64 1
+}
+
+define internal i32 @system.current_core() alwaysinline nounwind {
+  %core = call i32 @sched_getcpu()
+  ret i32 %core
 }
 
 ; Keep this thread off %core, if it has another, until `unbar_core`.
@@ -101,13 +93,7 @@ done:
   ret void
 }
 
-define internal void @system.after_fork() nounwind {
-  call void @pool.forget()
-  call void @heap.recover()
-  ret void
-}
-
-declare i32 @sched_yield()
+declare i32 @sched_getcpu()
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i32 @sched_setaffinity(i32, i64, ptr)
 declare ptr @memcpy(ptr, ptr, i64)
