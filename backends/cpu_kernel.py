@@ -15,6 +15,7 @@ from loopwright.backends.binary import Binary, compile_function
 from loopwright.backends.cache import compiler_version
 from loopwright.backends.freezing.frozen_kernel import Freezer, FrozenKernel
 from loopwright.backends.kernel import Kernel, check_seconds, complete_arguments, restore_function
+from loopwright.backends.runtime.copy_warnings import CopyWarnings
 from loopwright.backends.runtime.faults import with_index
 from loopwright.backends.runtime.loaded import Loaded
 from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
@@ -41,6 +42,7 @@ class CpuKernel(Kernel):
         self._binary, self._signature = binary, Signature.of(func)
         self._loaded = None if find_obstacle(target) else Loaded(binary, self._signature)
         self._shortcuts: dict[object, Shortcut] = {}
+        self._copy_warnings = CopyWarnings()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         loaded = self._loaded
@@ -147,6 +149,7 @@ class CpuKernel(Kernel):
         if len(arguments) == len(self.func.params) and loaded.try_call(*arguments.values()):
             return None
         staged = Staged(self._signature, arguments)
+        self._copy_warnings.note(staged.copied)
         loaded.run(staged.slots())
         if key is not None and staged.allocated and tuple(staged.allocated) == self.func.params[len(positional) :]:
             remember(self._shortcuts, key, Shortcut(loaded, self._signature, staged.allocated))

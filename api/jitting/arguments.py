@@ -61,7 +61,7 @@ class Call:
         self.ready |= copies.items()
         self.ready |= {source: self.ready[output] for source, output in aliases.items()}
         absent = [buffer for buffer in shapes if buffer not in given]
-        self.has_copies = bool(copies)
+        self.copied = [(buffer, arrays[buffer], buffer in clashing) for buffer in copies]
         steps = {buffer: _strides(self.ready[buffer], shapes[buffer]) for buffer in arrays}
         for buffer in absent:
             order = _output_strides(nest, buffer, shapes[buffer], steps)

@@ -19,6 +19,7 @@ from loopwright.backends.freezing.arrays import own_copy, signature_of, take_con
 from loopwright.backends.freezing.frozen_kernel import refreeze
 from loopwright.backends.kernel import Kernel, check_seconds, complete_arguments, restore_function
 from loopwright.backends.runtime import staging
+from loopwright.backends.runtime.copy_warnings import CopyWarnings
 from loopwright.backends.runtime.faults import with_index
 from loopwright.backends.runtime.loaded import Loaded
 from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
@@ -62,6 +63,7 @@ class JitFunction(Kernel):
         self._signature = attrs.evolve(Signature.of(func), is_specialized=True)
         self._fixed = fixed_variables(self._signature)
         self._variants: dict[CallForm, Loaded] = {}
+        self._copy_warnings = CopyWarnings()
         self._shortcuts: dict[object, Shortcut] = {}
         self._in_place: dict[object, tuple[Loaded, tuple[tuple[int, int], ...]]] = {}
         #: The code that the latest call ran, which is in `_latest` if that call's arguments needed no preparing.
@@ -197,10 +199,11 @@ class JitFunction(Kernel):
 
     def _call_slowly(self, positional: Sequence[object], named: Mapping[str, object], key: object) -> Any:
         call, params = self._prepare(positional, named), self._passed
+        self._copy_warnings.note(call.copied)
         loaded = self._variant(call.layout)
         self._latest, self._latest_prepared = None, loaded
         loaded.run([staging.encode_slot(param, call.ready[param]) for param in params])
-        if key is not None and tuple(call.allocated) == params[len(positional) :] and not call.has_copies:
+        if key is not None and tuple(call.allocated) == params[len(positional) :] and not call.copied:
             if call.layout.aliases:
                 pairs = ([params.index(self.func.params[at]) for at in pair] for pair in call.layout.aliases)
                 remember(self._in_place, key, (loaded, tuple((source, output) for source, output in pairs)))

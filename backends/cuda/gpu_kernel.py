@@ -15,14 +15,15 @@ from loopwright.backends.cuda.emit.launches import Listed, list_launches
 from loopwright.backends.cuda.emit.ptx import compile_ptx, emit_nvptx
 from loopwright.backends.cuda.pipeline import Lowered, lower_for_gpu
 from loopwright.backends.cuda.runtime.call import Call
-from loopwright.backends.cuda.runtime.dlpack import DeviceView, find_device_array
-from loopwright.backends.cuda.runtime.driver import Gpu
+from loopwright.backends.cuda.runtime.dlpack import DeviceArray, DeviceView, find_gpu, share
+from loopwright.backends.cuda.runtime.driver import Gpu, load_driver
 from loopwright.backends.cuda.simulator.device import Simulator
 from loopwright.backends.freezing.frozen_kernel import Freezer, FrozenKernel
 from loopwright.backends.kernel import Kernel, check_seconds, restore_function
 from loopwright.backends.profiling.timing import Timing
+from loopwright.backends.runtime.copy_warnings import CopyWarnings
 from loopwright.backends.runtime.faults import with_index
-from loopwright.backends.runtime.signature import Signature
+from loopwright.backends.runtime.signature import Signature, prepare_output
 from loopwright.backends.targets.gpu import GpuTarget
 from loopwright.ir.errors import ArgumentError, BuildError, KernelError, brief
 from loopwright.ir.lazy import cached_property
@@ -55,6 +56,7 @@ class GpuKernel(Kernel):
 
     def __init__(self, func: PrimFunc, target: GpuTarget) -> None:
         self.func, self.target, self._signature = func, target, Signature.of(func)
+        self._copy_warnings = CopyWarnings()
         self._lowered = lowered = lower_for_gpu(func)
         launches, self._errors = list_launches(lowered)
         self._code = _Code(launches, lowered, target.architecture)
@@ -117,22 +119,31 @@ class GpuKernel(Kernel):
         return _restore, (self.func.script(), self.func.name, self.target)
 
     def _stage(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Call:
-        found = {id(value): array for value in (*positional, *named.values()) if (array := find_device_array(value))}
-        devices = sorted({array.device for array in found.values()})
+        on_gpus = [(x, gpu) for x in (*positional, *named.values()) if (gpu := find_gpu(x)) is not None]
+        devices = sorted({gpu for _, gpu in on_gpus})
         if devices and self.target.is_simulated:
             raise ArgumentError('"cuda-sim" runs on the host, so it takes no device arrays; build for "cuda"')
         if len(devices) > 1:
             raise ArgumentError(f"the arrays lie on the GPUs {devices}; move them to one")
+        found: dict[int, DeviceArray] = {}
+        for value, gpu in on_gpus:
+            with load_driver().on(gpu):
+                found[id(value)] = share(value, gpu)
 
         def stand_in(value: Any) -> Any:
             return found[id(value)].stand_in if id(value) in found else value
 
         given = self._signature.assign(list(map(stand_in, positional)), {k: stand_in(v) for k, v in named.items()})
-        views = {id(array.stand_in): array.view for array in found.values()}
-        arguments = {param: views.get(id(value), value) for param, value in given.items()}
-        if views.keys() - set(map(id, given.values())):
+        arrays = {id(array.stand_in): array for array in found.values()}
+        if arrays.keys() - set(map(id, given.values())):
             raise ArgumentError(f"{self._signature} takes its scalars as numbers, and not as device arrays")
-        return Call(self._lowered, self._signature, arguments, max(devices, default=0))
+        for output in self._signature.outputs:
+            if (array := arrays.get(id(given.get(output)))) is not None:
+                prepare_output(output, array.owner)
+        arguments = {param: arrays[id(x)].view if id(x) in arrays else x for param, x in given.items()}
+        call = Call(self._lowered, self._signature, arguments, max(devices, default=0))
+        self._copy_warnings.note(call.copied)
+        return call
 
     def _run(self, call: Call) -> None:
         if status := self._device.run(call):

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from loopwright.backends.runtime.dlpack import host_view
+from loopwright.backends.runtime.dlpack import announce_write, view_of
 from loopwright.ir.arith.size_equations import find_line, find_value
 from loopwright.ir.dtypes import integer_limits, is_float
 from loopwright.ir.errors import ArgumentError
@@ -156,6 +156,8 @@ class Signature:
             raise mismatch(buffer, f"an array of {buffer.dtype}", f"one of {array.dtype}")
         if buffer in self.outputs and (not array.flags.writeable or isinstance(value, np.generic)):
             raise mismatch(buffer, "a writable array, since it is an output", "a read-only one")
+        if buffer in self.outputs:
+            prepare_output(buffer, value)
         return array
 
     def _as_scalar(self, var: Var, value: object) -> int | float:
@@ -213,12 +215,17 @@ def as_array(buffer: Buffer, value: object) -> Array:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__") or isinstance(value, type):
         raise mismatch(buffer, f"a NumPy array or a DLPack tensor of {buffer.dtype}", type(value).__name__)
-    if getattr(value, "is_neg", bool)():  # PyTorch negates lazily, and exports the memory without the sign.
-        raise mismatch(buffer, "a tensor that holds its values", "a lazily negated one; pass its .resolve_neg()")
     try:
-        return host_view(value)
+        return view_of(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise mismatch(buffer, f"a CPU tensor of {buffer.dtype}", f"one that cannot be shared: {error}") from None
+
+
+def prepare_output(buffer: Buffer, value: object) -> None:
+    try:
+        announce_write(value)
+    except ValueError as error:
+        raise mismatch(buffer, "a tensor that may be written", f"one that may not: {error}") from None
 
 
 def mismatch(param: Param, expected: str, got: str) -> ArgumentError:

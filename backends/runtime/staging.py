@@ -27,16 +27,17 @@ class Staged:
     """One call's arguments, ready for the body. It holds the copies, so it must live until the body returns."""
 
     def __init__(self, signature: Signature, arguments: Mapping[Param, Any]) -> None:
-        self._signature, self._given = signature, arguments
+        self._signature = signature
         self._sizes = signature.infer_sizes(arguments)
         arrays = {param: value for param, value in arguments.items() if isinstance(param, Buffer)}
         check_outputs(signature, arrays)
         clashing = find_clashing(signature, arrays)
         self._ready: dict[Param, Any] = {param: value for param, value in arguments.items() if param not in arrays}
         self._ready |= {b: array for b, array in arrays.items() if b not in clashing and self._adopt(b, array)}
-        self._copied = [buffer for buffer in arrays if buffer not in self._ready]
-        for buffer in self._copied:
-            self._ready[buffer] = self._copy(buffer, arrays[buffer])
+        #: The arguments that are copied, each with whether it overlaps an output.
+        self.copied = [(b, array, b in clashing) for b, array in arrays.items() if b not in self._ready]
+        for buffer, array, _ in self.copied:
+            self._ready[buffer] = self._copy(buffer, array)
         absent = [param for param in signature.params if isinstance(param, Buffer) and param not in arguments]
         for buffer in absent:
             shape = signature.shape_of(buffer, self._sizes)
@@ -56,9 +57,9 @@ class Staged:
 
     def finish(self) -> Any:
         """Copy back the outputs that were copied, in order, and return those that were allocated."""
-        for buffer in self._copied:
+        for buffer, array, _ in self.copied:
             if buffer in self._signature.outputs:
-                self._given[buffer][...] = self._ready[buffer]
+                array[...] = self._ready[buffer]
         return pack_results(list(self.allocated.values()))
 
     def _adopt(self, buffer: Buffer, array: Array) -> bool:

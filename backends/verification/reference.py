@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from loopwright.backends.build import build
+from loopwright.backends.cuda.errors import DriverError
 from loopwright.backends.kernel import Kernel
 from loopwright.backends.lowering.nodes import written_buffers
 from loopwright.backends.verification.bounded_program import with_error_bounds
@@ -136,6 +137,8 @@ class Reference:
             arguments = sample.fresh_arguments()
             try:
                 call(*arguments)
+            except DriverError:  # It says nothing of this kernel, and every later call would fail too.
+                raise
             except KernelError as error:
                 return f"on {sample.description}, the call failed: {error}"
             for output in sample.expected:

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from loopwright.backends.runtime.dlpack import host_view
+from loopwright.backends.runtime.dlpack import view_of
 from loopwright.backends.runtime.signature import Array
 from loopwright.ir.errors import ArgumentError, brief
 from loopwright.models.errors import ModelError
@@ -163,7 +163,7 @@ def _copy_weights(program: ExportedProgram, placeholders: Mapping[str, Node]) ->
             raise ModelError(f"the weight {name} cannot be used: {error}") from None
         key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if key not in copies:
-            copies[key] = name, host_view(tensor.detach()).copy()
+            copies[key] = name, view_of(tensor).copy()
         weights[placeholders[spec.arg.name]] = copies[key]
     return weights
 

@@ -169,7 +169,7 @@ def test_pytorch_tensors_are_shared():
     subtracting()(torch.from_numpy(A), torch.from_numpy(B), out)
     np.testing.assert_array_equal(out.numpy(), A - B)
     with pytest.raises(lw.ArgumentError, match="parameter A: expected a CPU tensor"):
-        subtracting()(torch.zeros(5, 7, requires_grad=True), B)
+        subtracting()(torch.zeros(5, 7, device="meta"), B)
 
 
 @pytest.mark.parametrize(

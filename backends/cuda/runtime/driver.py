@@ -33,7 +33,10 @@ from loopwright.ir.errors import KernelError
 _STREAM, _NON_BLOCKING = 0, 1
 _SAMPLE_SECONDS, _LEAST_SAMPLES, _MOST_CALLS = 0.002, 3, 256
 _WITHOUT_GPU = 'kernel.source("ptx") needs no GPU, and target="cuda-sim" runs the same launches on this CPU'
-_MISMATCH = "It needs an NVIDIA driver for its own version of CUDA, or a later one"
+_MISMATCH = (
+    "It needs an NVIDIA driver for its own version of CUDA, or a later one. Update the driver, or install the "
+    'cuda-bindings of the version that nvidia-smi shows, as in `pip install "cuda-bindings==12.8.*"`'
+)
 _FORKED = 'CUDA cannot be used in a process that was forked after its parent used it; start the process with "spawn"'
 
 
@@ -45,6 +48,8 @@ class Driver:
         self._contexts: dict[int, Any] = {}
 
     def __call__(self, function: str, *arguments: Any) -> Any:
+        if os.getpid() != self._process:
+            raise KernelError(_FORKED)
         try:
             status, *results = getattr(self._api, function)(*arguments)
         except RuntimeError as error:  # The bindings find no driver, or one that is older than they are.
@@ -64,8 +69,6 @@ class Driver:
 
     @contextlib.contextmanager
     def on(self, device: int) -> Iterator[None]:
-        if os.getpid() != self._process:
-            raise KernelError(_FORKED)
         if device not in self._contexts:
             self._contexts[device] = self("cuDevicePrimaryCtxRetain", self("cuDeviceGet", device))
         self("cuCtxPushCurrent", self._contexts[device])
@@ -99,6 +102,10 @@ def load_driver() -> Driver:
     try:
         driver("cuInit", 0)
     except KernelError as error:
+        if "NOT_INITIALIZED" in str(
+            error
+        ):  # What cuInit says in a child whose parent used CUDA through another library.
+            raise KernelError(f"{error}. {_FORKED}") from None
         raise KernelError(f"there is no usable NVIDIA driver and GPU here ({error}). {_WITHOUT_GPU}") from None
     return driver
 

@@ -1,6 +1,7 @@
 """The CUDA runtime against a mock driver, whose device memory is host memory and whose launches are Python."""
 
 import ctypes
+import enum
 import gc
 import inspect
 import re
@@ -12,9 +13,10 @@ import pytest
 
 import loopwright as lw
 from loopwright.backends.cuda.runtime import driver as runtime
-from loopwright.backends.runtime.dlpack import tensor_in
+from loopwright.backends.runtime.dlpack import open_capsule
+from loopwright.tuning.measure.bench import Bench
 from support.gpu import bound
-from support.kernels import LAYOUTS, numbers, program
+from support.kernels import LAYOUTS, needs_dlpack_1, numbers, program
 
 
 def at(address, count, dtype="float32"):
@@ -193,7 +195,18 @@ class OnDevice:
     def __dlpack__(self, *, stream=None):
         assert stream == 1
         capsule = self.array.__dlpack__()
-        tensor_in(capsule).device_type = 2
+        open_capsule(capsule)[0].device_type = 2
+        return capsule
+
+
+class OnCurrentDevice(OnDevice):
+    """It speaks DLPack 1, and as PyTorch does, exports only from the current device."""
+
+    def __dlpack__(self, *, stream, max_version):
+        if sys.modules["cuda.bindings.driver"].contexts != [1000 + self.device]:
+            raise BufferError("the tensor is on another device")
+        capsule = self.array.__dlpack__(max_version=max_version)
+        open_capsule(capsule)[0].device_type = 2
         return capsule
 
 
@@ -242,6 +255,24 @@ def test_device_arrays_are_not_copied(mock):
     np.testing.assert_array_equal(y, x * 3)
     assert not mock.count("cuMemAlloc") and ("cuCtxPushCurrent", (1001,)) in mock.calls
     assert sys.getrefcount(x) == references
+
+
+@needs_dlpack_1
+def test_arrays_choose_a_gpu_that_is_not_the_current_one(mock):
+    x, y = aligned((5, 4)), aligned((5, 4))
+    x[:] = numbers((5, 4))
+    scale(mock)(OnCurrentDevice(x, device=1), OnCurrentDevice(y, device=1), 3)
+    np.testing.assert_array_equal(y, x * 3)
+
+
+@needs_dlpack_1
+def test_an_immutable_device_array_is_read_but_not_written(mock):
+    kernel, fixed, y = scale(mock), aligned((5, 4)), aligned((5, 4))
+    fixed[:], fixed.flags.writeable = 1, False
+    kernel(OnCurrentDevice(fixed), OnCurrentDevice(y), 3)
+    with pytest.raises(lw.ArgumentError, match="parameter Y: expected a writable array"):
+        kernel(OnCurrentDevice(y), OnCurrentDevice(fixed), 3)
+    assert (y == 3).all() and (fixed == 1).all()
 
 
 def test_an_unaligned_device_array_gets_code_without_vector_accesses(mock):
@@ -322,6 +353,33 @@ def test_a_forked_child_is_told_to_spawn(mock, monkeypatch):
     monkeypatch.setattr(runtime.os, "getpid", lambda: -1)
     with pytest.raises(lw.KernelError, match=r"forked.*spawn"):
         kernel(numbers((5, 4)), factor=1)
+    with pytest.raises(lw.TuningError, match=r"forked.*spawn"):
+        lw.tune(lw.ops.matmul(8, 8, 8), target="cuda", trials=1)
+
+
+def test_so_is_the_child_of_a_parent_that_used_cuda_through_another_library(mock):
+    statuses = enum.IntEnum("CUresult", {"CUDA_ERROR_NOT_INITIALIZED": 3})
+    mock.cuInit = lambda flags: (statuses(3),)
+    with pytest.raises(lw.KernelError, match=r"forked.*spawn"):
+        scale(mock)(numbers((5, 4)), factor=1)
+
+
+@pytest.mark.parametrize("healthy_launches", range(4))
+def test_a_driver_error_at_any_stage_of_a_trial_ends_the_tuners_worker(mock, healthy_launches):
+    """The runner replaces a worker that raises anything but a LoopwrightError. The first two launches are the quick
+    check. The third is the reference's if they were wrong, and otherwise the timing's."""
+    func = program(["Y: (4,), 'float32'"], f"for i in {bound(4, 'threadIdx.x')}:\n    Y[i] = 7", "")
+
+    def launch(symbol, grid, block, arguments):
+        if mock.count("cuLaunchKernel") > healthy_launches:
+            mock.failing = "cuStreamSynchronize"
+        if healthy_launches == 3:
+            at(arguments[-1], 4)[:] = 7
+
+    bench, mock.kernel = Bench(), launch
+    bench.prepare(func.script(), {}, None)
+    with pytest.raises(RuntimeError, match="cuStreamSynchronize failed"):
+        bench.time(bench.build(func.script(), "cuda"), False)
 
 
 def test_without_a_driver_a_build_gives_ptx_and_a_call_says_why_it_cannot_run(mock, monkeypatch):
