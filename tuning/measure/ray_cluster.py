@@ -8,12 +8,14 @@ import os
 import secrets
 import site
 import socket
+import sys
 import tempfile
 import urllib.parse
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from loopwright.backends.targets.host import thread_count
 from loopwright.ir.errors import brief
 from loopwright.tuning.errors import TuningError
 
@@ -31,7 +33,8 @@ def connect(address: str | None) -> Iterator[Any]:
     With no address, `RAY_ADDRESS` gives it. If that is not set either, or for "local", a private instance is started.
     """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
-    if address != "local":
+    is_open = "ray" in sys.modules and _import_ray().is_initialized()
+    if address not in ("local", "auto") and not is_open:
         _check_reachable(address)
     with _environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if address == "local" else {}):
         ray = _import_ray()
@@ -46,7 +49,7 @@ def connect(address: str | None) -> Iterator[Any]:
                 _start_private_instance(ray, Path(home))
             else:
                 ray.init(address, **_QUIET)
-        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        except (ConnectionError, ImportError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise TuningError(f"cannot use the Ray cluster at {address}: {error}") from None
         yield ray
 
@@ -67,7 +70,7 @@ def _check_reachable(address: str) -> None:
         host = port = None
     if not host or not port:
         raise TuningError(
-            f'the address of a Ray cluster is HOST:PORT, ray://HOST:PORT or "local", not {brief(address)}'
+            f'the address of a Ray cluster is HOST:PORT, ray://HOST:PORT, "auto" or "local", not {brief(address)}'
         )
     try:
         with socket.create_connection((host, port), _PROBE_SECONDS) as connection:
@@ -88,6 +91,7 @@ def _start_private_instance(ray: Any, home: Path) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     variables = {
         "HOME": str(home),
+        "LOOPWRIGHT_NUM_THREADS": str(thread_count()),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -17,6 +17,8 @@ from typing import Any
 
 import attrs
 
+from loopwright.backends.targets.gpu import GpuTarget
+from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.errors import ArgumentError, LoopwrightError
 from loopwright.ir.stmt import PrimFunc
 from loopwright.ir.text.parser import parse
@@ -28,7 +30,7 @@ from loopwright.tuning.search.trials import Candidate, Measurement
 from loopwright.tuning.task import Machine, Task, check_data, this_machine
 from loopwright.tuning.timing_settings import TimingSettings
 
-_START_SECONDS = 60.0
+_START_SECONDS, _RELEASE_SECONDS = 60.0, 1.5
 _BATCH_PER_MACHINE = 8
 #: A machine whose actor dies this often in a row is given up.
 _MAX_DEATHS = 3
@@ -46,6 +48,7 @@ class _Station:
         timing: TimingSettings,
         timeout: float | None,
     ) -> None:
+        os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets it to the CPUs that it books, which need not be all.
         func = parse(text)
         assert isinstance(func, PrimFunc)
         self._runner, self._deadline = LocalRunner(timeout), math.inf
@@ -77,7 +80,7 @@ class _Host:
 
 
 class RayRunner:
-    """A runner on the cluster at `address`: HOST:PORT, ray://HOST:PORT, or "local" for a private instance.
+    """A runner on the cluster at `address`: HOST:PORT, ray://HOST:PORT, "auto", or "local" for a private instance.
 
     With no address it uses the connection that is open, or `RAY_ADDRESS`, or else a private instance. Every machine
     needs the same release of loopwright. `timeout` is as for `LocalRunner`.
@@ -102,6 +105,9 @@ class RayRunner:
         check_data(task)
         self._ray = self._resources.enter_context(connect(self.address))
         self._task = (task.func.script(), task.target, dict(task.sizes), task.arguments, task.timing)
+        target = parse_target(task.target)
+        self._needs_gpu = isinstance(target, GpuTarget) and not target.is_simulated
+        self._busy_cpus = self._count_busy_cpus()
         # Two nodes on one machine would disturb each other's timings.
         usable = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         nodes = {(node["NodeManagerHostname"], node["NodeManagerAddress"]): node["NodeID"] for node in usable}
@@ -163,14 +169,25 @@ class RayRunner:
             while self._hosts:
                 self._ray.kill(self._hosts.pop().actor)
 
+    def _count_busy_cpus(self) -> float:
+        """Ray's public calls do not say on which nodes they are. Those of an earlier search take a moment to return."""
+        deadline, total = time.monotonic() + _RELEASE_SECONDS, self._ray.cluster_resources().get("CPU", 0)
+        while (busy := total - self._ray.available_resources().get("CPU", 0)) > 0 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if busy > 0:
+            message = f"other work holds {busy:g} of the Ray cluster's {total:g} CPUs, and may disturb the timings"
+            warnings.warn(message, TuningWarning, stacklevel=1)
+        return max(float(busy), 0)
+
     def _start_actor(self, node: str) -> Any:
         place = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         resources: dict[str, float] = next(
             (each["Resources"] for each in self._ray.nodes() if each["NodeID"] == node), {}
         )
-        # It takes all of the node's CPUs, so that Ray runs nothing else there.
-        gpus = min(resources.get("GPU", 0), 1) if self._task[1] == "cuda" else 0
-        options = {"num_cpus": resources.get("CPU", 1), "num_gpus": gpus, "scheduling_strategy": place}
+        # It takes all the CPUs that are sure to be free, so that Ray starts nothing else there.
+        cpus = max(math.floor(resources.get("CPU", 0) - self._busy_cpus), 0)
+        gpus = min(resources.get("GPU", 0), 1) if self._needs_gpu else 0
+        options = {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": place}
         return self._ray.remote(_Station).options(**options).remote(*self._task, self._timeout)
 
     def _identify(self, host: _Host, deadline: float) -> Machine:

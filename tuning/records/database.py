@@ -15,6 +15,7 @@ import math
 import numbers
 import os
 import sqlite3
+import threading
 import time
 import typing
 from collections.abc import Iterator, Sequence
@@ -109,7 +110,10 @@ def pick(items: Sequence[_Item], number: int, noun: str) -> _Item:
 
 
 class Database:
-    """A tuning database. A missing file is made, unless `create` is false. With no path, it lives in memory."""
+    """A tuning database. A missing file is made, unless `create` is false. With no path, it lives in memory.
+
+    Any thread may use it. They take turns, for a whole statement or transaction.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = True) -> None:
         if not isinstance(path, str | os.PathLike | None) or (path is not None and "\0" in os.fsdecode(path)):
@@ -117,9 +121,12 @@ class Database:
         self.path = None if path is None else Path(os.fsdecode(path)).absolute()
         if self.path is not None:
             _check_place(self.path, create)
-        with self._naming_errors():
+        self._lock = threading.RLock()
+        with self._using_connection():
             address = ":memory:" if self.path is None else f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
-            self._connection = sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(
+                address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
         self._missing = list(_ADDED_COLUMNS)
         try:
             self._check_or_create(create)
@@ -128,7 +135,8 @@ class Database:
             raise
 
     def close(self) -> None:
-        self._connection.close()
+        with self._lock:
+            self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -186,7 +194,7 @@ class Database:
         query = (
             f"INSERT INTO runs (workload, label, seed, started) SELECT id, ?, ?, ? FROM workloads WHERE {_IS_WORKLOAD}"
         )
-        with self._naming_errors():
+        with self._using_connection():
             return self._connection.execute(query, (label, str(seed), time.time(), *_key(workload))).lastrowid or 0
 
     def add(self, run: int, *trials: Trial) -> None:
@@ -248,11 +256,12 @@ class Database:
 
     def _find_missing_columns(self) -> list[str]:
         """The file is asked again as long as any is missing, since another tuner may add them."""
-        if self._missing:
-            query = "SELECT name FROM pragma_table_info('workloads') UNION SELECT name FROM pragma_table_info('trials')"
-            present = {name for (name,) in self._execute(query)}
-            self._missing = [name for name in _ADDED_COLUMNS if name not in present]
-        return self._missing
+        query = "SELECT name FROM pragma_table_info('workloads') UNION SELECT name FROM pragma_table_info('trials')"
+        with self._lock:
+            if self._missing:
+                present = {name for (name,) in self._execute(query)}
+                self._missing = [name for name in _ADDED_COLUMNS if name not in present]
+            return self._missing
 
     def _add_missing_columns(self) -> None:
         if self._find_missing_columns():
@@ -271,7 +280,7 @@ class Database:
         return self._execute("SELECT count(*) FROM sqlite_master") == self._execute("PRAGMA application_id") == [(0,)]
 
     def _execute(self, query: str, *values: object) -> list[Any]:
-        with self._naming_errors():
+        with self._using_connection():
             return self._connection.execute(query, values).fetchall()
 
     def _read_workload(self, row: Sequence[Any]) -> Workload:
@@ -290,14 +299,15 @@ class Database:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._naming_errors(), self._connection:
+        with self._using_connection(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
     @contextlib.contextmanager
-    def _naming_errors(self) -> Iterator[None]:
+    def _using_connection(self) -> Iterator[None]:
         try:
-            yield
+            with self._lock:
+                yield
         except (sqlite3.Error, UnicodeError) as error:
             code = getattr(error, "sqlite_errorname", "")
             is_damaged = code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"))

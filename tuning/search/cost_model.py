@@ -68,5 +68,7 @@ def find_default_model() -> CostModel | None:
         return BoostedTrees()
     except ImportError:
         message = 'xgboost is not installed, so most of a search is unguided; pip install "loopwright[tune]"'
-        warnings.warn(message, TuningWarning, stacklevel=2)
-        return None
+    except Exception as error:  # It raises classes of its own when its library, or macOS's libomp, is missing.
+        message = f"xgboost cannot be loaded, so most of a search is unguided: {' '.join(str(error).split())}"
+    warnings.warn(message, TuningWarning, stacklevel=2)
+    return None

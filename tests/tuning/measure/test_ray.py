@@ -1,17 +1,23 @@
 """The Ray runner, on a private instance that these tests start."""
 
+import contextlib
 import os
 import signal
 import socket
 import sys
 import threading
+import time
+from unittest import mock
 
 import pytest
 
 import loopwright as lw
 from loopwright.backends.targets.cpu import host_target
+from loopwright.backends.targets.host import available_cores
 from loopwright.tuning import Machine, RayRunner
+from loopwright.tuning.measure import ray_cluster, ray_runner
 from loopwright.tuning.measure.ray_runner import choose_machine
+from loopwright.tuning.task import make_task
 from support.searches import branching_space, small_matmul
 
 pytestmark = pytest.mark.usefixtures("private_ray")
@@ -34,6 +40,34 @@ def test_a_worker_that_is_killed_costs_at_most_one_trial(tmp_path):
     lw.verify(result.schedule)
     with lw.tuning.Database(tmp_path / "runs.db") as database:
         assert host_target().cpu in database.runs()[0].workload.machine
+
+
+def test_an_open_connection_with_a_cpu_in_use_still_times_on_all_cores(monkeypatch):
+    """The private instance has one CPU, so Ray gives its workers one OpenMP thread."""
+    monkeypatch.setattr(ray_cluster, "thread_count", lambda: "")  # As on a cluster that we did not start.
+    runner = RayRunner()
+    with ray_cluster.connect("local") as ray, contextlib.closing(runner):
+        other = ray.remote(num_cpus=1)(type("Other", (), {"ready": lambda self: True})).remote()
+        ray.get(other.ready.remote())
+        while ray.available_resources().get("CPU"):
+            time.sleep(0.05)
+        monkeypatch.setenv("RAY_ADDRESS", "auto")
+        with pytest.warns(lw.TuningWarning, match="other work holds 1 of the Ray cluster's 1 CPUs"):
+            assert runner.open(make_task(small_matmul())).target.cores == available_cores()
+
+
+@pytest.mark.parametrize(("target", "gpus"), [("cuda", 1), ("cuda -arch=sm_90", 1), ("cuda-sim", 0), ("llvm", 0)])
+def test_an_actor_books_the_free_cpus_and_a_gpu_if_it_needs_one(monkeypatch, target, gpus):
+    node = {"NodeID": "a", "Alive": True, "NodeManagerHostname": "a", "NodeManagerAddress": "a"}
+    ray = mock.MagicMock(nodes=lambda: [node | {"Resources": {"CPU": 8, "GPU": 2}}])
+    ray.cluster_resources.return_value, ray.available_resources.return_value = {"CPU": 8}, {"CPU": 7}
+    ray.get.return_value = Machine("remote", host_target()), 1
+    monkeypatch.setattr(ray_runner, "connect", lambda address: contextlib.nullcontext(ray))
+    monkeypatch.setattr(ray_runner, "_RELEASE_SECONDS", 0)
+    with pytest.warns(lw.TuningWarning, match="other work"):
+        RayRunner().open(make_task(small_matmul(), target))
+    booked = ray.remote.return_value.options.call_args.kwargs
+    assert (booked["num_cpus"], booked["num_gpus"]) == (7, gpus)
 
 
 def test_only_one_kind_of_machine_is_chosen():

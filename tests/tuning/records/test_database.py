@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -300,3 +301,14 @@ def test_jit_warns_each_time_that_the_tuned_trace_does_not_replay(path, monkeypa
     for _ in range(2):  # The second finds its code in the disk cache.
         with pytest.warns(lw.TuningWarning, match="an automatic one is used: step 2 does not fit"):
             np.testing.assert_array_equal(lw.jit(func, database=path)(a, a), a)
+
+
+@pytest.mark.parametrize("is_in_memory", [False, True])
+def test_threads_share_one_database(path, is_in_memory):
+    def run(seed):
+        options = {"space": wide_space, "runner": bowl, "strategy": "random", "resume": False}
+        return len(lw.tune(small_matmul(), trials=15, database=database, seed=seed, **options).trials)
+
+    with Database(None if is_in_memory else path) as database, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(run, range(4))) == [15] * 4
+        assert [len(each.trials) for each in pool.submit(database.runs).result()] == [15] * 4

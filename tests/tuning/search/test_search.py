@@ -84,6 +84,14 @@ def test_without_xgboost_the_search_says_so_and_goes_on(monkeypatch):
     assert len(result.trials) == 30 and result.seconds < result.baseline_seconds
 
 
+def test_an_xgboost_that_cannot_load_its_library_is_reported_likewise(monkeypatch, tmp_path):
+    (tmp_path / "xgboost.py").write_text("raise ValueError('libomp.dylib could not be loaded')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "xgboost", raising=False)
+    with pytest.warns(lw.TuningWarning, match="unguided: libomp.dylib could not be loaded"):
+        assert len(search(wide_space, trials=20).trials) == 20
+
+
 def test_the_default_search_starts_from_the_auto_schedule():
     func = lw.ops.matmul(64, 96, 48)
     result = lw.tune(func, trials=6, runner=lambda candidate: 1.0)
