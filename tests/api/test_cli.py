@@ -1,5 +1,6 @@
 """The commands `demo`, `show`, `run` and `verify`, and how the command line fails."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import loopwright as lw
-from loopwright.cli import COMMANDS, main
+from loopwright.cli import COMMANDS, demo_experiment, main
 from loopwright.cli.demo import schedule_matmul
 
 A, B = np.arange(35, dtype="float32").reshape(7, 5), np.ones((5, 19), "float32")
@@ -35,6 +36,16 @@ def folder(tmp_path, monkeypatch):
 def output(capsys, line):
     assert main(line.split()) == 0
     return capsys.readouterr().out
+
+
+def test_the_demos_experiment(capsys, monkeypatch):
+    def wider_is_faster(candidate):
+        return 1e-3 / sum(candidate.decisions.values(), 1)
+
+    monkeypatch.setattr(demo_experiment, "tune", functools.partial(lw.tune, runner=wider_is_faster))
+    monkeypatch.setattr(demo_experiment, "SEEDS", 3)
+    guided, blind = json.loads(output(capsys, "demo --shape 5 5 5 --experiment --json"))["experiment"]
+    assert guided["trials"] == demo_experiment.TRIALS and guided["fraction"] == 1 >= blind["fraction"]
 
 
 def test_demo(capsys):
