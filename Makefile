@@ -96,7 +96,7 @@ typed: .venv/ready
 clean:
 	rm -rf .venv .venv-bench build dist *.egg-info
 
-docs: typed
+docs: .venv/ready
 	$(BIN)/python docs/make_primitives.py
 	$(BIN)/pip install -q -e '.[docs]'
-	$(BIN)/mkdocs build --strict
+	$(BIN)/sphinx-build -q --fail-on-warning docs build/site
