@@ -76,6 +76,11 @@ def replay(path: PathLike, program: PrimFunc | IRModule | None = None, *, adapt:
     program is a TraceError. With `adapt` the nearest one that fits is taken, warned of, and kept in the schedule's
     `adaptations`. If one of TVM's files ends with `meta_schedule.*` requests still open, they are carried out.
     """
+    if isinstance(path, Trace) or (isinstance(path, str) and "\n" in path):
+        raise TraceError(
+            "replay takes the path of a file. For a trace in memory, use trace.apply_to_schedule(Schedule(program));"
+            " Trace.from_python and Trace.from_json read one from text"
+        )
     return replay_loaded(load_trace(path, program), path, program, adapt)
 
 
@@ -115,4 +120,5 @@ def _start_schedule(trace: Trace, path: PathLike, program: PrimFunc | IRModule |
 
 def _check_program(program: object) -> None:
     if not isinstance(program, PrimFunc | IRModule):
-        raise TraceError(f"the program must be a PrimFunc or an IRModule, not {brief(program)}; see loopwright.parse")
+        way_out = "loopwright.parse(Path(name).read_bytes()) reads one from a file"
+        raise TraceError(f"the program must be a PrimFunc or an IRModule, not {brief(program)}; {way_out}")

@@ -42,7 +42,7 @@ class CpuKernel(Kernel):
         self._binary, self._signature = binary, Signature.of(func)
         self._loaded = None if find_obstacle(target) else Loaded(binary, self._signature)
         self._shortcuts: dict[object, Shortcut] = {}
-        self._copy_warnings = CopyWarnings()
+        self._copy_warnings = CopyWarnings(self._signature)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         loaded = self._loaded

@@ -102,7 +102,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print_json({"build_seconds": build_seconds, "sizes": dict(model.sizes), **times.as_json()})
         return
-    print(f"built {len(model.tasks)} tasks in {format_seconds(build_seconds)}{_at_sizes(model)}\n{times}")
+    print(f"built {_count_tasks(model)} in {format_seconds(build_seconds)}{_at_sizes(model)}\n{times}")
     if options.output:
         print(f"wrote {options.output}")
 
@@ -130,8 +130,12 @@ def list_tasks(options: argparse.Namespace) -> None:
     for title, arrays in (("input", model.inputs), ("output", model.outputs)):
         print(*(f"{title:8}{name}: {kind}" for name, kind in arrays.items()), sep="\n")
     width = max((len(task.name) for task in model.tasks), default=0) + 2
-    print(f"{len(model.tasks)} tasks{_at_sizes(model)}\n{'task':{width}}uses  arrays")
+    print(f"{_count_tasks(model)}{_at_sizes(model)}\n{'task':{width}}uses  arrays")
     print(*(f"{task.name:{width}}{task.count:4}  {task.summary}" for task in model.tasks), sep="\n")
+
+
+def _count_tasks(model: Model) -> str:
+    return f"{len(model.tasks)} task{'s' * (len(model.tasks) != 1)}"
 
 
 def _at_sizes(model: Model) -> str:

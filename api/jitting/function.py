@@ -63,7 +63,7 @@ class JitFunction(Kernel):
         self._signature = attrs.evolve(Signature.of(func), is_specialized=True)
         self._fixed = fixed_variables(self._signature)
         self._variants: dict[CallForm, Loaded] = {}
-        self._copy_warnings = CopyWarnings()
+        self._copy_warnings = CopyWarnings(self._signature)
         self._shortcuts: dict[object, Shortcut] = {}
         self._in_place: dict[object, tuple[Loaded, tuple[tuple[int, int], ...]]] = {}
         #: The code that the latest call ran, which is in `_latest` if that call's arguments needed no preparing.

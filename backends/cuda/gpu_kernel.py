@@ -56,7 +56,7 @@ class GpuKernel(Kernel):
 
     def __init__(self, func: PrimFunc, target: GpuTarget) -> None:
         self.func, self.target, self._signature = func, target, Signature.of(func)
-        self._copy_warnings = CopyWarnings()
+        self._copy_warnings = CopyWarnings(self._signature)
         self._lowered = lowered = lower_for_gpu(func)
         launches, self._errors = list_launches(lowered)
         self._code = _Code(launches, lowered, target.architecture)

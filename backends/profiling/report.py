@@ -30,7 +30,7 @@ from loopwright.ir.stmt import PrimFunc
 _ELEMENT_BITS = {type_text(dtype): bits for dtype, bits in BITS.items() if dtype != "bool"}
 _VECTOR_TYPE = re.compile(rf"<(\d+) x ({'|'.join(_ELEMENT_BITS)})>")
 _SPILL = re.compile(r"\d+-byte (?:Folded )?Spill")
-_BASIC_BLOCK = re.compile(r"^(?:\.?LBB\w+:|\s*(?:#|//) %bb\.\d+:)", re.MULTILINE)
+_BASIC_BLOCK = re.compile(r"^(?:\.?LBB\w+:|\s*(?:#|//|;) %bb\.\d+:)", re.MULTILINE)
 
 
 #: A report prints this many nests, the slowest ones.
@@ -213,7 +213,7 @@ def _only_calls(function: str) -> bool:
 
 def count_spills(assembly: str) -> tuple[int, int]:
     """The spills in all of the code and in its innermost loops, from the comments that LLVM writes."""
-    innermost = re.findall(r"^\.?L(BB\w+):.*(?:\n\s*(?:#|//).*)*?This Inner Loop Header", assembly, re.MULTILINE)
+    innermost = re.findall(r"^\.?L(BB\w+):.*(?:\n\s*(?:#|//|;).*)*?This Inner Loop Header", assembly, re.MULTILINE)
     total = inner = 0
     functions = [text for text in assembly.split("-- Begin function ") if not _only_calls(text)]
     for block in _BASIC_BLOCK.split("".join(functions)):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 
-from loopwright.backends.runtime.signature import Array, shape_text
+from loopwright.backends.runtime.signature import Array, Signature, shape_text
 from loopwright.ir.errors import PerformanceWarning
 from loopwright.ir.expr import Buffer
 
@@ -16,7 +19,8 @@ _LARGE = 2**20
 class CopyWarnings:
     """Those of one kernel. Each parameter gets at most one."""
 
-    def __init__(self) -> None:
+    def __init__(self, signature: Signature) -> None:
+        self._outputs = signature.outputs
         self._warned: set[Buffer] = set()
 
     def note(self, copied: Iterable[tuple[Buffer, Array, bool]]) -> None:
@@ -25,16 +29,26 @@ class CopyWarnings:
             if array.nbytes >= _LARGE and buffer not in self._warned:
                 self._warned.add(buffer)
                 what = f"the argument for {buffer.name} ({array.nbytes / 2**20:.0f} MiB) is copied in each such call"
-                warnings.warn(f"{what}, because {_explain(buffer, array, overlaps)}", PerformanceWarning, stacklevel=4)
+                why = _explain(buffer, array, overlaps, buffer in self._outputs)
+                warnings.warn(f"{what}, because {why}", PerformanceWarning, stacklevel=_own_frames())
 
 
-def _explain(buffer: Buffer, array: Array, overlaps: bool) -> str:
+def _explain(buffer: Buffer, array: Array, overlaps: bool, is_output: bool) -> str:
+    def advice(conversion: str) -> str:
+        return "pass a newly allocated array" if is_output else f"convert it once with {conversion}"
+
     if overlaps:
         return "it shares memory with an output; give the output an array of its own"
     if not array.dtype.isnative:
-        return f'its bytes are swapped; convert it once with .astype("{buffer.dtype}")'
+        return "its bytes are swapped; " + advice(f'.astype("{buffer.dtype}")')
     if not array.flags.aligned:
-        return "its elements are not aligned; make one .copy() and pass that"
+        return f"its elements are not aligned; {advice('.copy()')}"
     if buffer.strides is not None:
-        return f"it lacks the declared strides {shape_text(buffer.strides)}; lay it out so once, or use lw.jit"
-    return "it is not C-contiguous; convert it once with np.ascontiguousarray, declare symbolic strides, or use lw.jit"
+        return f"it lacks the declared strides {shape_text(buffer.strides)}; lay it out so, or use lw.jit"
+    return f"it is not C-contiguous; {advice('np.ascontiguousarray')}, declare symbolic strides, or use lw.jit"
+
+
+def _own_frames() -> int:
+    """The frames of loopwright on top of the stack, this one included. It is the caller's level in a warning."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return len(list(itertools.takewhile(lambda name: name.startswith("loopwright."), modules)))

@@ -24,7 +24,7 @@ _UNVERSIONED, _VERSIONED = b"dltensor", b"dltensor_versioned"
 #: The flags of a tensor that is read-only, or a copy of the producer's.
 _READ_ONLY_OR_COPIED = 0b11
 #: Their arrays never change, but their capsules need not say so.
-_IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "tensorflow")
+_IMMUTABLE_LIBRARIES = ("jax", "jaxlib", "pyarrow", "tensorflow")
 #: The device types whose memory the CPU can address: its own, CUDA's and ROCm's pinned memory, and managed memory.
 _ON_HOST = (1, 3, 11, 13)
 _TYPES_BY_CODE = {(row.dlpack_code, 8 * size_in_bytes(name)): name for name, row in TYPES.items()}
@@ -73,6 +73,8 @@ def view_of(producer: Any, devices: tuple[int, ...] = _ON_HOST, **options: Any) 
     if is_torch_tensor(producer):
         if producer.is_neg():  # PyTorch would export the memory without the sign.
             raise ValueError("it is lazily negated; pass its .resolve_neg()")
+        if producer.grad_fn is not None and sys.modules["torch"].is_grad_enabled():
+            raise ValueError("no gradient would flow back to it; pass its .detach(), or call under torch.no_grad()")
         producer = producer.detach()
     try:
         capsule = producer.__dlpack__(**options, max_version=(1, 0))

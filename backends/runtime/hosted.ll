@@ -10,13 +10,11 @@ define void @lw_set_limits(i64 %cores, i64 %memory) nounwind {
 }
 
 define void @lw_after_fork() nounwind {
-  call void @pool.forget()
-  call void @heap.recover()
+  call void @pool.after_fork()
   ret void
 }
 
-; The cores that the pool may use.
-define internal i64 @host.prepare_pool() alwaysinline nounwind {
+define internal i64 @host.core_quota() alwaysinline nounwind {
   %cores = load i64, ptr @host.cores
   ret i64 %cores
 }

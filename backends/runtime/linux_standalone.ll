@@ -1,17 +1,24 @@
-; The CPU quota of an exported kernel on Linux. It reads what `Linux.core_quota` in systems/linux.py reads.
+; The functions of portable_standalone.ll for Linux. The quota comes from what `Linux.core_quota` in systems/linux.py reads.
 
 @quota.membership = private constant [18 x i8] c"/proc/self/cgroup\00"
 @quota.read_mode = private constant [3 x i8] c"re\00"
 @quota.unified_line = private constant [13 x i8] c"0::%1023[^\0A]\00"
 @quota.legacy_line = private constant [23 x i8] c"%*d:%127[^:]:%1023[^\0A]\00"
 @quota.path = private constant [28 x i8] c"/sys/fs/cgroup/%s%.*s/cpu%s\00"
+@quota.reversed = private constant [12 x i8] c"cpuacct,cpu\00"
+@quota.mount = private constant [12 x i8] c"cpu,cpuacct\00"
 @quota.max = private constant [5 x i8] c".max\00"
 @quota.time = private constant [14 x i8] c".cfs_quota_us\00"
 @quota.period = private constant [15 x i8] c".cfs_period_us\00"
 @quota.numbers = private constant [8 x i8] c"%ld %ld\00"
 
+; The linker's -z nodelete does this.
+define internal void @host.stay_loaded() alwaysinline nounwind {
+  ret void
+}
+
 ; The cores that the pool may use: the tightest quota of the process's control groups, or else the largest number.
-define internal i64 @host.prepare_pool() nounwind {
+define internal i64 @host.core_quota() nounwind {
 entry:
   %line = alloca [1280 x i8]
   %controllers = alloca [128 x i8]
@@ -29,7 +36,10 @@ parse:
   store i8 0, ptr %group
   call i32 (ptr, ptr, ...) @sscanf(ptr %line, ptr @quota.unified_line, ptr %group)
   call i32 (ptr, ptr, ...) @sscanf(ptr %line, ptr @quota.legacy_line, ptr %controllers, ptr %group)
-  %cores = call i64 @quota.with_ancestors(ptr %controllers, ptr %group)
+  %difference = call i32 @strcmp(ptr %controllers, ptr @quota.reversed)
+  %is_reversed = icmp eq i32 %difference, 0
+  %mount = select i1 %is_reversed, ptr @quota.mount, ptr %controllers
+  %cores = call i64 @quota.with_ancestors(ptr %mount, ptr %group)
   %new_least = call i64 @llvm.umin.i64(i64 %least, i64 %cores)
   br label %next
 done:
@@ -106,4 +116,5 @@ declare ptr @fgets(ptr, i32, ptr)
 declare i32 @sscanf(ptr, ptr, ...)
 declare i32 @fscanf(ptr, ptr, ...)
 declare i32 @snprintf(ptr, i64, ptr, ...)
+declare i32 @strcmp(ptr, ptr)
 declare i32 @fclose(ptr)

@@ -59,8 +59,9 @@ shared:
   ret i32 %result
 }
 
-; The child of a fork has no workers, and may have inherited the pool in mid-job.
-define internal void @pool.forget() nounwind {
+; The child of a fork has no workers, and may have inherited the pool in mid-job, and the heap in mid-change.
+define internal void @pool.after_fork() nounwind {
+  call void @heap.recover()
   store i64 0, ptr @pool.threads
   store i64 0, ptr @pool.busy
   store i64 0, ptr @pool.has_sleepers
@@ -342,7 +343,7 @@ done:
 
 ; `thread_count` in targets/host.py decides likewise.
 define internal i64 @pool.wanted_threads(i64 %allowed) alwaysinline nounwind {
-  %quota = call i64 @host.prepare_pool()
+  %quota = call i64 @host.core_quota()
   %cores = call i64 @llvm.umin.i64(i64 %allowed, i64 %quota)
   %capped = call i64 @llvm.umin.i64(i64 %cores, i64 256)
   %detected = call i64 @llvm.umax.i64(i64 %capped, i64 1)

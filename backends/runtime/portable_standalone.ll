@@ -1,10 +1,9 @@
-; What the host of an exported kernel does, in terms of POSIX alone. It is called when the pool starts.
+; What an exported kernel needs besides portable.ll, since it has no Python to ask.
 
-; The cores that the pool may use, or the largest number. Workers are about to sleep in this code, so a shared library
-; first opens itself once more, and dlclose then leaves it mapped.
-define internal i64 @host.prepare_pool() nounwind {
+; Workers sleep in this code, and a fork calls it. So a shared library opens itself once more, and outlives dlclose.
+define internal void @host.stay_loaded() nounwind {
   %info = alloca [4 x ptr]
-  %found = call i32 @dladdr(ptr @host.prepare_pool, ptr %info)
+  %found = call i32 @dladdr(ptr @host.stay_loaded, ptr %info)
   %is_known = icmp ne i32 %found, 0
   br i1 %is_known, label %hold, label %done
 hold:
@@ -12,6 +11,11 @@ hold:
   call ptr @dlopen(ptr %file, i32 1)
   br label %done
 done:
+  ret void
+}
+
+; The cores that the pool may use, or the largest number.
+define internal i64 @host.core_quota() alwaysinline nounwind {
   ret i64 -1
 }
 

@@ -1,15 +1,10 @@
-; The runtime's host in an exported kernel, which has only the C library. Each system adds `@host.prepare_pool`.
+; The runtime's host in an exported kernel, which has only the C library. Each system has a file with the rest.
 
 @llvm.global_ctors = appending global [1 x { i32, ptr, ptr }] [{ i32, ptr, ptr } { i32 65535, ptr @host.start, ptr null }]
 
 define internal void @host.start() nounwind {
-  call i32 @pthread_atfork(ptr null, ptr null, ptr @host.after_fork)
-  ret void
-}
-
-define internal void @host.after_fork() nounwind {
-  call void @pool.forget()
-  call void @heap.recover()
+  call void @host.stay_loaded()
+  call i32 @pthread_atfork(ptr null, ptr null, ptr @pool.after_fork)
   ret void
 }
 

@@ -69,8 +69,9 @@ class Linux(System):
         for line in self._read("proc/self/cgroup").splitlines():
             controllers, _, group = line.partition(":")[2].partition(":")
             if not controllers or controller in controllers.split(","):
-                path = Path(group.lstrip("/"))
-                yield from (Path("sys/fs/cgroup", controllers, ancestor) for ancestor in (path, *path.parents))
+                # Red Hat's kernels list these two in the other order than the mount's name has them.
+                path, mount = Path(group.lstrip("/")), controllers.replace("cpuacct,cpu", "cpu,cpuacct")
+                yield from (Path("sys/fs/cgroup", mount, ancestor) for ancestor in (path, *path.parents))
 
     def _read(self, path: Path | str) -> str:
         try:

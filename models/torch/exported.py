@@ -163,7 +163,7 @@ def _copy_weights(program: ExportedProgram, placeholders: Mapping[str, Node]) ->
             raise ModelError(f"the weight {name} cannot be used: {error}") from None
         key = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if key not in copies:
-            copies[key] = name, view_of(tensor).copy()
+            copies[key] = name, view_of(tensor.detach()).copy()
         weights[placeholders[spec.arg.name]] = copies[key]
     return weights
 

@@ -113,7 +113,7 @@ class Part:
                 return None
             weights = self._take_weights(arguments)
             watch = Watch(map(_span_of, weights))
-            arrays = [view_of(each.resolve_neg()) for each in weights]
+            arrays = [view_of(each.detach().resolve_neg()) for each in weights]
             try:
                 model = Model(functools.partial(self._read, arrays), "graph", self._likely)
                 target, database = self._options.get("target", "llvm"), self._options.get("database")
@@ -165,7 +165,7 @@ def _taking(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 def _as_array(tensor: torch.Tensor) -> Array:
     """DLPack would take several times as long, which counts in each call of a small graph."""
-    return view_of(tensor.resolve_neg()) if tensor.dtype is torch.bfloat16 else tensor.numpy(force=True)
+    return view_of(tensor.detach().resolve_neg()) if tensor.dtype is torch.bfloat16 else tensor.numpy(force=True)
 
 
 def _as_tensor(array: Array) -> torch.Tensor:

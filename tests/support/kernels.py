@@ -81,4 +81,5 @@ def run_python(code, **options):
     return outcome.stdout.strip()
 
 
+needs_linux = pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs Linux")
 needs_dlpack_1 = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy has no DLPack 1")

@@ -257,3 +257,11 @@ def test_fuzzed_traces_replay_or_raise_trace_errors(form):
             error.add_note(f"seed {seed}: {source}")
             raise
     assert outcomes == {"replayed", "TraceError", "ReplayError"}
+
+
+def test_replay_says_what_to_do_with_a_trace_in_memory():
+    sch = lw.Schedule(func := lw.ops.matmul(4, 4, 4))
+    sch.get_loops("C")
+    for given in (sch.trace, str(sch.trace)):
+        with pytest.raises(lw.TraceError, match=r"takes the path of a file.*apply_to_schedule"):
+            lw.replay(given, func)

@@ -30,7 +30,7 @@ from loopwright.tuning.search.trials import Candidate, Measurement
 from loopwright.tuning.task import Machine, Task, check_data, this_machine
 from loopwright.tuning.timing_settings import TimingSettings
 
-_START_SECONDS, _RELEASE_SECONDS = 60.0, 1.5
+_START_SECONDS, _BOOKING_SECONDS, _RELEASE_SECONDS = 60.0, 10.0, 1.5
 _BATCH_PER_MACHINE = 8
 #: A machine whose actor dies this often in a row is given up.
 _MAX_DEATHS = 3
@@ -107,11 +107,13 @@ class RayRunner:
         self._task = (task.func.script(), task.target, dict(task.sizes), task.arguments, task.timing)
         target = parse_target(task.target)
         self._needs_gpu = isinstance(target, GpuTarget) and not target.is_simulated
-        self._busy_cpus = self._count_busy_cpus()
+        busy, self._spared = self._count_busy_cpus(), dict[str, float]()
         # Two nodes on one machine would disturb each other's timings.
         usable = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         nodes = {(node["NodeManagerHostname"], node["NodeManagerAddress"]): node["NodeID"] for node in usable}
         self._hosts = [_Host(node, self._start_actor(node)) for node in nodes.values()]
+        if busy:
+            self._make_room(busy)
         machines, cause, deadline = {}, "it has no node with a CPU", time.monotonic() + _START_SECONDS
         for host in self._hosts:
             try:
@@ -179,13 +181,23 @@ class RayRunner:
             warnings.warn(message, TuningWarning, stacklevel=1)
         return max(float(busy), 0)
 
+    def _make_room(self, busy: float) -> None:
+        """An actor that does not start is waiting for a CPU that is in use. Another then asks for fewer."""
+        answers = {host.actor.identify.remote(): host for host in self._hosts}
+        patience = _BOOKING_SECONDS if len(answers) > 1 else 0
+        for waiting in self._ray.wait(list(answers), num_returns=len(answers), timeout=patience)[1]:
+            host = answers[waiting]
+            self._ray.kill(host.actor)
+            self._spared[host.node] = busy
+            host.actor = self._start_actor(host.node)
+
     def _start_actor(self, node: str) -> Any:
         place = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         resources: dict[str, float] = next(
             (each["Resources"] for each in self._ray.nodes() if each["NodeID"] == node), {}
         )
-        # It takes all the CPUs that are sure to be free, so that Ray starts nothing else there.
-        cpus = max(math.floor(resources.get("CPU", 0) - self._busy_cpus), 0)
+        # It takes all the CPUs that it can, so that Ray starts nothing else there.
+        cpus = max(math.floor(resources.get("CPU", 0) - self._spared.get(node, 0)), 0)
         gpus = min(resources.get("GPU", 0), 1) if self._needs_gpu else 0
         options = {"num_cpus": cpus, "num_gpus": gpus, "scheduling_strategy": place}
         return self._ray.remote(_Station).options(**options).remote(*self._task, self._timeout)

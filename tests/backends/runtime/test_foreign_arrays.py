@@ -60,6 +60,8 @@ def test_a_parameter_is_an_input_and_under_no_grad_an_output(kernel):
     torch = pytest.importorskip("torch")
     weight = torch.nn.Parameter(torch.tensor(A))
     np.testing.assert_array_equal(kernel(weight, B), A - B)
+    with pytest.raises(lw.ArgumentError, match=r"parameter A: .*no gradient would flow"):
+        kernel(weight * 2, B)
     with pytest.raises(lw.ArgumentError, match=r"parameter C: .*call under torch\.no_grad"):
         kernel(A, B, weight)
     with torch.no_grad():
@@ -102,6 +104,14 @@ def test_a_large_copy_gets_one_warning(make, change, message):
     with pytest.warns(lw.PerformanceWarning, match=rf"argument for A \(1 MiB\) is copied.*{message}") as caught:
         for _ in range(3):
             kernel(change(large), large)
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_an_output_is_not_told_to_convert_itself():
+    large = numbers((512, 512))
+    frozen = lw.build(subtract().with_constants("A")).freeze(A=large)
+    with pytest.warns(lw.PerformanceWarning, match="argument for C .* pass a newly allocated array") as caught:
+        frozen(large, np.zeros_like(large).T)
     assert [each.filename for each in caught] == [__file__]
 
 

@@ -13,7 +13,7 @@ import pytest
 import loopwright as lw
 from loopwright.backends import cpu_kernel as kernel_module
 from loopwright.backends.targets.host import available_cores, system_of
-from support.kernels import numbers, program, run_python, subtract
+from support.kernels import needs_linux, numbers, program, run_python, subtract
 
 A, B = numbers((67, 33), seed=1), numbers((67, 33), seed=2)
 
@@ -42,6 +42,7 @@ def with_threads(count):
 
 
 @pytest.mark.parametrize("threads", [1, 3, 19])
+@needs_linux
 def test_every_iteration_runs_once_whatever_the_number_of_threads(threads):
     code = """
         import os
@@ -59,6 +60,7 @@ def test_every_iteration_runs_once_whatever_the_number_of_threads(threads):
 @pytest.mark.parametrize(
     ("ours", "openmp", "threads"), [("", "3", 3), ("", "5,2", 5), ("4", "1", 4), ("", "many", None), ("", "0", None)]
 )
+@needs_linux
 def test_openmps_setting_counts_where_ours_is_absent(ours, openmp, threads):
     code = """
         import os
@@ -99,6 +101,7 @@ def test_a_call_releases_the_gil():
     assert "beside" in run_python(code)
 
 
+@needs_linux
 def test_a_child_forked_in_mid_call_and_mid_build_gets_its_own_pool():
     code = """
         import os, threading
@@ -123,6 +126,7 @@ def test_a_child_forked_in_mid_call_and_mid_build_gets_its_own_pool():
     assert run_python(code, **with_threads(3)) == "0" * 8
 
 
+@needs_linux
 def test_idle_workers_sleep():
     code = """
         import os, pathlib, time
@@ -208,6 +212,7 @@ def test_arrays_of_more_than_2_to_the_31_elements():
     assert (y[:, :16] == 1).all()
 
 
+@needs_linux
 def test_dropped_kernels_give_their_memory_back():
     """The promise is 100 MB for 2,000 kernels, which benchmarks/overheads/kernel_memory.py measures in full."""
     code = """

@@ -12,6 +12,7 @@ import pytest
 
 import loopwright as lw
 from loopwright import te
+from loopwright.backends.profiling.report import count_spills
 from support.exporting import check_two_kernels, needs_cc, run, scale
 from support.kernels import run_python
 from support.suite import SMALL_PROGRAMS
@@ -57,12 +58,27 @@ def test_objects_for_macos_name_only_what_it_has(tmp_path):
     assert {"_pthread_create", "_sysconf", "_fmodf"} <= named <= {f"_{name}" for name in STANDARD.split()}
 
 
+def test_spills_are_counted_in_apples_assembly_too():
+    assembly = """
+; %bb.0:
+    stp d15, d14, [sp, #-64]!  ; 16-byte Folded Spill
+LBB0_1:                        ; %loop
+                               ; =>This Inner Loop Header: Depth=1
+    str q0, [sp, #16]          ; 16-byte Spill
+; %bb.2:                       ;   in Loop: Header=BB0_1 Depth=1
+    str q1, [sp, #32]          ; 16-byte Spill
+; %bb.3:
+    str q2, [sp, #48]          ; 16-byte Spill
+"""
+    assert count_spills(assembly) == (4, 2)
+
+
 def test_the_portable_system_runs_parallel_loops_without_linux():
     code = """
         import os, sys
         from loopwright.backends.runtime import services
 
-        del os.sched_getaffinity
+        vars(os).pop("sched_getaffinity", None)
         opened = []
         sys.addaudithook(lambda event, arguments: event == "open" and opened.append(str(arguments[0])))
         a = np.ones((200, 200), "float32")

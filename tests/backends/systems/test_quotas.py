@@ -1,12 +1,11 @@
 """CPU quotas of control groups, as Python reads them and as an exported kernel does."""
 
-import os
-
 import pytest
 
 import loopwright as lw
 from loopwright.backends.systems.linux import Linux
 from support.exporting import needs_cc, run, scale
+from support.kernels import needs_linux
 
 V1 = "cpu,cpuacct/{}cpu.cfs_{}_us"
 CASES = {
@@ -20,6 +19,7 @@ CASES = {
         {V1.format("job/", "quota"): "500000", V1.format("job/", "period"): "100000"},
         5,
     ),
+    "v1 of Red Hat": ("4:cpuacct,cpu:/", {V1.format("", "quota"): "300000", V1.format("", "period"): "100000"}, 3),
     "v1 none": ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
 }
 #: It sees the files under its working folder and 64 cores, and counts the threads that it would start.
@@ -73,6 +73,6 @@ def test_the_tightest_quota_counts(tmp_path, quota):
 
 
 @needs_cc
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+@needs_linux
 def test_an_exported_kernel_keeps_to_it(tmp_path, quota, counter):
     assert int(run("env", "-i", counter, cwd=tmp_path)) == (quota or 64)

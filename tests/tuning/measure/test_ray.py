@@ -58,16 +58,20 @@ def test_an_open_connection_with_a_cpu_in_use_still_times_on_all_cores(monkeypat
 
 @pytest.mark.parametrize(("target", "gpus"), [("cuda", 1), ("cuda -arch=sm_90", 1), ("cuda-sim", 0), ("llvm", 0)])
 def test_an_actor_books_the_free_cpus_and_a_gpu_if_it_needs_one(monkeypatch, target, gpus):
-    node = {"NodeID": "a", "Alive": True, "NodeManagerHostname": "a", "NodeManagerAddress": "a"}
-    ray = mock.MagicMock(nodes=lambda: [node | {"Resources": {"CPU": 8, "GPU": 2}}])
-    ray.cluster_resources.return_value, ray.available_resources.return_value = {"CPU": 8}, {"CPU": 7}
+    """Of two nodes, the second has a CPU in use."""
+    node = {"Alive": True, "Resources": {"CPU": 8, "GPU": 2}}
+    nodes = [node | dict.fromkeys(("NodeID", "NodeManagerHostname", "NodeManagerAddress"), name) for name in "ab"]
+    ray = mock.MagicMock(nodes=lambda: nodes, wait=lambda answers, **_: (answers[:1], answers[1:]))
+    ray.cluster_resources.return_value, ray.available_resources.return_value = {"CPU": 16}, {"CPU": 15}
+    options = ray.remote.return_value.options
+    options.side_effect = lambda **_: mock.MagicMock()
     ray.get.return_value = Machine("remote", host_target()), 1
     monkeypatch.setattr(ray_runner, "connect", lambda address: contextlib.nullcontext(ray))
     monkeypatch.setattr(ray_runner, "_RELEASE_SECONDS", 0)
     with pytest.warns(lw.TuningWarning, match="other work"):
         RayRunner().open(make_task(small_matmul(), target))
-    booked = ray.remote.return_value.options.call_args.kwargs
-    assert (booked["num_cpus"], booked["num_gpus"]) == (7, gpus)
+    booked = [(call.kwargs["num_cpus"], call.kwargs["num_gpus"]) for call in options.call_args_list]
+    assert booked == [(8, gpus), (8, gpus), (7, gpus)]
 
 
 def test_only_one_kind_of_machine_is_chosen():

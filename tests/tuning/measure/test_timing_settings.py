@@ -10,6 +10,7 @@ import loopwright as lw
 from loopwright.tuning import Database, LocalRunner, TimingSettings, Tuner
 from loopwright.tuning.measure import sampling
 from loopwright.tuning.task import Workload, make_task, this_machine
+from support.kernels import needs_linux
 from support.searches import bowl, branching_space, small_matmul
 
 OTHERS = [
@@ -20,6 +21,7 @@ OTHERS = [
 ]
 
 
+@needs_linux
 def test_the_workers_follow_the_settings_and_the_database_keeps_them(tmp_path):
     timing, runner, path = TimingSettings(repeats=4, threads=3, cache="cold"), LocalRunner(), tmp_path / "runs.db"
     with Tuner(small_matmul(8), strategy="random", runner=runner, timing=timing, database=path) as tuner:
