@@ -21,7 +21,7 @@ test-arm: .venv/ready
 # The lowest releases that pyproject.toml allows on the oldest Python, and the highest on the newest. Without the extras,
 # the tests that need them skip.
 OLDEST_PYTHON ?= 3.11
-NEWEST_PYTHON ?= 3.14
+NEWEST_PYTHON ?= 3.15
 test-versions: .venv/ready
 	$(call test_with,$(OLDEST_PYTHON),lowest-direct)
 	$(call test_with,$(NEWEST_PYTHON),highest)

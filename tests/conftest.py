@@ -1,3 +1,5 @@
+import importlib.util
+
 import ml_dtypes  # noqa: F401  # Tests name bfloat16 to NumPy before any program has.
 import pytest
 
@@ -7,6 +9,8 @@ from loopwright.backends.nests.objects import COMPILED
 from support.verify_lowered import verify_lowered
 
 OBSERVERS.append(verify_lowered)
+if importlib.util.find_spec("onnx") is None:
+    collect_ignore = ["models/onnx", "models/test_cli.py", "models/test_quantized.py"]
 
 
 @pytest.fixture(autouse=True, scope="session")

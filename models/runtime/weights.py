@@ -47,7 +47,9 @@ def pack_weights(uses: Sequence[Use], codes: Mapping[Task, TaskCode]) -> Weights
     for use, own, others in zip(uses, packed, kept, strict=True):
         code, data = codes[use.task], _weights_of(use)
         if code.prepare is not None and not filled.issuperset(own):
-            code.prepare(*(data[name] for name in code.sources), *(arrays[entry] for entry in own))
+            # A call would copy them too, but warn of it as a cost of every call.
+            sources = (np.require(data[name], requirements=["C", "A"]) for name in code.sources)
+            code.prepare(*sources, *(arrays[entry] for entry in own))
         for name in (name for name, entry in others.items() if entry not in filled):
             arrays[others[name]][...] = data[name]
         filled.update(own, others.values())

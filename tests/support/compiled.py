@@ -57,6 +57,11 @@ def arguments_for(func, **sizes):
     ]
 
 
+def comparable(value):
+    """The tests of NumPy 2.0 take a NaN of bfloat16 to differ from itself."""
+    return value.astype("float32") if np.asarray(value).dtype.name == "bfloat16" else value
+
+
 def assert_matches_interpreter(func, *arguments, kernel=None):
     """Run both on copies of `arguments`, or of small numbers, and compare every array exactly."""
     arguments = arguments or arguments_for(func)
@@ -67,4 +72,4 @@ def assert_matches_interpreter(func, *arguments, kernel=None):
         actual = [fenced(each, at_end) if isinstance(each, np.ndarray) else each for each in arguments]
         kernel(*actual)
         for param, got, wanted in zip(func.params, actual, expected, strict=True):
-            np.testing.assert_array_equal(got, wanted, err_msg=param.name)
+            np.testing.assert_array_equal(comparable(got), comparable(wanted), err_msg=param.name)

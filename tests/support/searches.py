@@ -1,6 +1,9 @@
 """Small search spaces, and a deterministic stand-in for timing."""
 
+import importlib.util
 import math
+
+import pytest
 
 import loopwright as lw
 
@@ -57,3 +60,7 @@ class Biased:
 
     def predict(self, rows):
         return [1000 + self.sign * sum(row[name] for name in row if ":" not in name) for row in rows]
+
+
+#: Ray is not imported here, since the runner must set its environment first.
+needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs Ray")

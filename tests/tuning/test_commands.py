@@ -75,6 +75,7 @@ def test_csv_holds_every_trial_and_no_formula(results, folder):
 
 
 def test_the_plot_shows_labels_as_text(results, folder):
+    pytest.importorskip("matplotlib")
     assert main(["report", "runs.db", "--plot", "runs.svg"]) == 0
     assert "=SUM(A1)" in (folder / "runs.svg").read_text()
 

@@ -125,7 +125,7 @@ class Database:
         with self._using_connection():
             address = ":memory:" if self.path is None else f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
             self._connection = sqlite3.connect(
-                address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                address, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
         self._missing = list(_ADDED_COLUMNS)
         try:

@@ -7,7 +7,7 @@ import pytest
 
 import loopwright as lw
 from loopwright.backends.microops.nodes import Op
-from support.compiled import assert_matches_interpreter, program
+from support.compiled import assert_matches_interpreter, comparable, program
 from support.graphs import listed
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -130,7 +130,7 @@ def test_min_and_max_of_vectors_order_the_zeros_and_keep_nan(dtype):
         "for i in T.vectorized(64):\n  C[0, i] = T.min(A[i], B[i])\n  C[1, i] = T.max(A[i], B[i])",
     )
     got, is_number = lw.build(func)(a, b), ~np.isnan(a) & ~np.isnan(b)
-    np.testing.assert_array_equal(got, [np.minimum(a, b), np.maximum(a, b)])
+    np.testing.assert_array_equal(comparable(got), comparable(np.array([np.minimum(a, b), np.maximum(a, b)])))
     signs = np.array([np.signbit(a) | np.signbit(b), np.signbit(a) & np.signbit(b)])
     assert np.array_equal(np.signbit(got)[:, is_number], signs[:, is_number])
 

@@ -14,7 +14,7 @@ import loopwright as lw
 from loopwright.cli import main
 from loopwright.tuning import Annealing, Comparison, Database, SearchRun, Task, TimingSettings, Trial, compare, settings
 from loopwright.tuning.measure.runner import FunctionRunner
-from support.searches import bowl, branching_space, small_matmul, tile_space, wide_space
+from support.searches import bowl, branching_space, needs_ray, small_matmul, tile_space, wide_space
 
 MARKUP = '</title></svg><script>alert("&")</script>\x1b[2J\udc80'
 
@@ -180,6 +180,7 @@ def test_any_label_is_stored_and_resumed():
     assert contest(strategies={MARKUP: "random"}, runner=Counting(last=1), database="runs.db").rows() == first.rows()
 
 
+@needs_ray
 def test_all_runs_on_ray_share_one_instance(tmp_path, private_ray):
     nodes = []
 

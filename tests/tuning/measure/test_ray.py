@@ -18,12 +18,13 @@ from loopwright.tuning import Machine, RayRunner
 from loopwright.tuning.measure import ray_cluster, ray_runner
 from loopwright.tuning.measure.ray_runner import choose_machine
 from loopwright.tuning.task import make_task
-from support.searches import branching_space, small_matmul
+from support.searches import branching_space, needs_ray, small_matmul
 
 pytestmark = pytest.mark.usefixtures("private_ray")
 
 
 @pytest.mark.filterwarnings("ignore::loopwright.TuningWarning")
+@needs_ray
 def test_a_worker_that_is_killed_costs_at_most_one_trial(tmp_path):
     runner, actors = RayRunner("local"), []
 
@@ -42,6 +43,7 @@ def test_a_worker_that_is_killed_costs_at_most_one_trial(tmp_path):
         assert host_target().cpu in database.runs()[0].workload.machine
 
 
+@needs_ray
 def test_an_open_connection_with_a_cpu_in_use_still_times_on_all_cores(monkeypatch):
     """The private instance has one CPU, so Ray gives its workers one OpenMP thread."""
     monkeypatch.setattr(ray_cluster, "thread_count", lambda: "")  # As on a cluster that we did not start.

@@ -17,6 +17,8 @@ from loopwright.tuning import Candidate, LocalRunner, Tuner
 from loopwright.tuning.task import make_task
 from support.searches import branching_space, small_matmul
 
+needs_pidfd = pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this Python cannot watch a process")
+
 #: Doubles an array, after a loop that cannot be optimized away.
 PROGRAM = """
 @T.prim_func
@@ -88,6 +90,7 @@ def test_a_crash_costs_one_trial(runner):
     assert (crash.status, after.status) == ("crashed", "ok") and "Segmentation fault" in crash.message
 
 
+@needs_pidfd
 def test_a_dead_builder_is_replaced(runner):
     for process in runner.process_ids[1:]:
         handle = os.pidfd_open(process)
@@ -143,6 +146,7 @@ print(result.interrupted, lw.verify(result.schedule).checked > 0)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill -9"])
+@needs_pidfd
 def test_a_script_with_no_main_guard_is_stopped_and_leaves_no_worker(tmp_path, number):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True, process_group=0) as process:

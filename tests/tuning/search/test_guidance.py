@@ -2,6 +2,8 @@
 
 import collections
 
+import pytest
+
 import loopwright as lw
 from loopwright import te
 from loopwright.schedule.sampling.randomness import Random
@@ -45,6 +47,7 @@ def test_mutations_go_where_the_time_is():
 
 
 def test_the_learned_model_keeps_the_order_of_the_analytic_one_and_corrects_it():
+    pytest.importorskip("xgboost")
     rows = [{PRIOR: prior / 10, "plan:packing": packing} for prior in range(5, 10) for packing in (0, 1)] * 4
     model = BoostedTrees()
     model.fit(rows, [row[PRIOR] - 0.3 * row["plan:packing"] for row in rows])
@@ -54,6 +57,8 @@ def test_the_learned_model_keeps_the_order_of_the_analytic_one_and_corrects_it()
 
 
 def test_the_model_learns_from_other_workloads():
+    pytest.importorskip("xgboost")
+
     class Recording(BoostedTrees):
         def fit(self, rows, scores):
             sizes.append(len(rows))

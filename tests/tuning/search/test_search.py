@@ -61,6 +61,7 @@ def test_the_guided_search_beats_random_draws():
 
 
 def test_the_cost_model_ranks_what_it_has_not_seen():
+    pytest.importorskip("xgboost")
     noise = random.Random(0)
     rows = [{"tile": noise.randrange(8), "noise": noise.random()} for _ in range(80)]
     model = BoostedTrees()
@@ -172,6 +173,7 @@ def test_ask_and_tell():
 
 
 def test_the_optuna_example():
+    pytest.importorskip("optuna")
     example = runpy.run_path(str(Path(__file__).parents[3] / "examples/optuna_search.py"))
     result = example["search"](lw.ops.matmul(48, 48, 48), trials=12, runner=bowl)
     assert 1 < len(result.trials) <= 13
