@@ -102,9 +102,8 @@ def load_driver() -> Driver:
     try:
         driver("cuInit", 0)
     except KernelError as error:
-        if "NOT_INITIALIZED" in str(
-            error
-        ):  # What cuInit says in a child whose parent used CUDA through another library.
+        # This is what cuInit says in a child whose parent used CUDA through another library.
+        if "NOT_INITIALIZED" in str(error):
             raise KernelError(f"{error}. {_FORKED}") from None
         raise KernelError(f"there is no usable NVIDIA driver and GPU here ({error}). {_WITHOUT_GPU}") from None
     return driver
