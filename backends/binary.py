@@ -57,7 +57,10 @@ class Binary:
 
 def compile_function(func: PrimFunc, target: Target) -> Binary:
     from loopwright.backends.codegen import generate
-    from loopwright.backends.nests.objects import compile_nests
+    from loopwright.backends.nests.objects import NestCompiler
 
-    generated, codes = generate(func, target)
-    return Binary(generated, compile_nests(codes, target))
+    compiler = NestCompiler(target)
+    try:
+        return Binary(generate(func, target, compiler.add)[0], compiler.finish())
+    finally:
+        compiler.join()

@@ -10,7 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from loopwright.backends.llvm.toolchain import LOCK, target_machine
+from loopwright.backends.llvm.lock import LOCK
+from loopwright.backends.llvm.toolchain import target_machine
 from loopwright.backends.targets.cpu import host_target
 from loopwright.ir.errors import BuildError
 

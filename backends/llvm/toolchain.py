@@ -4,31 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from loopwright.backends.llvm.lock import LOCK
 from loopwright.backends.targets.cpu import Target, host_target
 from loopwright.backends.targets.processors import BASELINES
-
-#: It is held around our uses of llvmlite, and guards our own state that is made once.
-LOCK = threading.RLock()
-
-# A fork while another thread compiles would leave this lock, and llvmlite's own, held for ever in the child.
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 def compile_object(texts: Sequence[str], target: Target, public: Sequence[str] = ()) -> bytes:
     """A position-independent object file of the linked `texts`. The functions named in `public` become visible."""
-    with _optimized(texts, target, public) as module:
-        return bytes(target_machine(target).emit_object(module))
+    return prepare_object(texts, target, public)()
+
+
+def prepare_object(texts: Sequence[str], target: Target, public: Sequence[str] = ()) -> Callable[[], bytes]:
+    """The short steps of `compile_object`. The call that it gives does the long one, without Python's global lock."""
+    stack = contextlib.ExitStack()
+    with LOCK:
+        module = stack.enter_context(_optimized(texts, target, public))
+
+    def emit() -> bytes:
+        with LOCK, stack:
+            return bytes(target_machine(target).emit_object(module))
+
+    return emit
 
 
 def compile_assembly(texts: Sequence[str], target: Target, public: Sequence[str] = ()) -> str:
-    with _optimized(texts, target, public) as module:
+    with LOCK, _optimized(texts, target, public) as module:
         return str(target_machine(target).emit_assembly(module))
 
 
@@ -58,7 +63,7 @@ def initialize(is_native: bool = True) -> None:
 
 @contextlib.contextmanager
 def _optimized(texts: Sequence[str], target: Target, public: Sequence[str]) -> Iterator[Any]:
-    with LOCK, llvm.create_context() as context:
+    with llvm.create_context() as context:
         machine = target_machine(target)
         header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{target.triple}"\n'
         with llvm.parse_assembly(header + texts[0], context) as module:

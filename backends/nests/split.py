@@ -11,6 +11,8 @@ import attrs
 
 from loopwright.backends.lowering.placement import PLAIN, Placement, find_placement, read_placements
 from loopwright.backends.nests.digest import Digest, digest_of
+from loopwright.ir.analysis.iterations.versions import is_version
+from loopwright.ir.arith.conditions import negate
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.stmt import Block, For, PrimFunc, Stmt, Store, While, sequence, statements
@@ -53,8 +55,8 @@ class SplitFunction:
         return {param: nest for nest in self.nests for param in nest.func.params if param in self.shared}
 
 
-def split_function(func: PrimFunc) -> SplitFunction:
-    """A function of one nest keeps all its parameters."""
+def split_function(func: PrimFunc, by_version: bool = False) -> SplitFunction:
+    """A function of one nest keeps all its parameters. `by_version` cuts versions inside a version apart too."""
     asked, notes = read_placements(func)
     whole = SplitFunction(func, (KernelNest(func, asked),), {}, tuple(notes))
     bodies = _group(statements(func.body.body))
@@ -71,7 +73,24 @@ def split_function(func: PrimFunc) -> SplitFunction:
     shared = {buffer: _place(func, buffer, asked.get(buffer, PLAIN), users[buffer]) for buffer in between}
     private = {buffer for buffer in func.body.allocations if len(users.get(buffer, ())) == 1}
     cutter = _Cutter(func, lengths, {*func.params, *shared}, private, asked | shared)
-    return SplitFunction(func, tuple(map(cutter.cut, bodies)), shared, whole.notes)
+    parts = [part for body in bodies for part in _alternatives(body)] if by_version else bodies
+    return SplitFunction(func, tuple(map(cutter.cut, parts)), shared, whole.notes)
+
+
+def _alternatives(stmt: Stmt) -> list[Stmt]:
+    """Statements that together do what `stmt` does. At most one of them runs, so no value passes between them."""
+    if not isinstance(stmt, Block) or not is_version(stmt) or stmt.allocations:
+        return [stmt]
+    match statements(stmt.body):
+        case [Block() as first, Block() as second] if is_version(first) and is_version(second):
+            if negate(first.predicate) != second.predicate or loads_in(stmt.predicate, first.predicate):
+                return [stmt]
+        case _:
+            return [stmt]
+    if (key := "nests.alternatives") not in stmt.memo:
+        stmt.memo[key] = [attrs.evolve(stmt, body=part) for part in (*_alternatives(first), *_alternatives(second))]
+    parts: list[Stmt] = stmt.memo[key]
+    return parts
 
 
 def _group(tops: Sequence[Stmt]) -> list[Stmt]:

@@ -78,7 +78,8 @@ class NestFacts:
 
 def inspect_nests(func: PrimFunc, target: Target, sizes: Sizes | None = None) -> tuple[NestFacts, ...]:
     """The facts of each top-level nest, as a build cuts them. A size that is not given counts as 1024."""
-    return tuple(_inspect(nest, target, sizes or {}) for nest in split_function(shrink_windows(func)).nests)
+    nests = split_function(shrink_windows(func), by_version=True).nests
+    return tuple(_inspect(nest, target, sizes or {}) for nest in nests)
 
 
 def inspect_nest(func: PrimFunc, stage: Stmt, target: Target, sizes: Sizes | None = None) -> NestFacts:

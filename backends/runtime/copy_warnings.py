@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-import sys
-import traceback
 import warnings
 from collections.abc import Iterable
 
 from loopwright.backends.runtime.signature import Array, Signature, shape_text
 from loopwright.ir.errors import PerformanceWarning
 from loopwright.ir.expr import Buffer
+from loopwright.ir.frames import own_frames
 
 #: Copying this many bytes takes some tens of microseconds, which is more than all the rest of a call from Python.
 _LARGE = 2**20
@@ -30,7 +28,7 @@ class CopyWarnings:
                 self._warned.add(buffer)
                 what = f"the argument for {buffer.name} ({array.nbytes / 2**20:.0f} MiB) is copied in each such call"
                 why = _explain(buffer, array, overlaps, buffer in self._outputs)
-                warnings.warn(f"{what}, because {why}", PerformanceWarning, stacklevel=_own_frames())
+                warnings.warn(f"{what}, because {why}", PerformanceWarning, stacklevel=own_frames())
 
 
 def _explain(buffer: Buffer, array: Array, overlaps: bool, is_output: bool) -> str:
@@ -46,9 +44,3 @@ def _explain(buffer: Buffer, array: Array, overlaps: bool, is_output: bool) -> s
     if buffer.strides is not None:
         return f"it lacks the declared strides {shape_text(buffer.strides)}; lay it out so, or use lw.jit"
     return f"it is not C-contiguous; {advice('np.ascontiguousarray')}, declare symbolic strides, or use lw.jit"
-
-
-def _own_frames() -> int:
-    """The frames of loopwright on top of the stack, this one included. It is the caller's level in a warning."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-    return len(list(itertools.takewhile(lambda name: name.startswith("loopwright."), modules)))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from loopwright.backends.llvm.toolchain import LOCK
+from loopwright.backends.llvm.lock import LOCK
 from loopwright.backends.runtime.services import load_service, read_source
 from loopwright.backends.runtime.signature import Signature
 from loopwright.ir.arith.size_equations import Line, find_line, find_value

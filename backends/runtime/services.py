@@ -16,7 +16,8 @@ import llvmlite
 
 from loopwright.backends import abi, cache
 from loopwright.backends.llvm.loader import Library
-from loopwright.backends.llvm.toolchain import LOCK, compile_object
+from loopwright.backends.llvm.lock import LOCK
+from loopwright.backends.llvm.toolchain import compile_object
 from loopwright.backends.runtime.plan import DRIVER, driver_text
 from loopwright.backends.targets.cpu import Target, host_target
 from loopwright.backends.targets.host import MAX_THREADS, system_of

@@ -7,6 +7,7 @@ import functools
 
 import attrs
 
+from loopwright.backends.llvm.lock import LOCK
 from loopwright.backends.targets.host import system_of, thread_count
 from loopwright.backends.targets.processors import BASELINES, PROCESSORS
 from loopwright.ir.dtypes import size_in_bytes
@@ -71,13 +72,15 @@ def host_target() -> Target:
     """This CPU, with all its features."""
     import llvmlite.binding as llvm
 
-    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    with LOCK:
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     architecture = _architecture(triple)
     if architecture not in BASELINES:
         raise BuildError(f"this machine is {triple}, but only x86-64 and AArch64 are supported")
     model, system = PROCESSORS.get(cpu, PROCESSORS[_oldest_cpu(architecture, triple)]), system_of()
     if architecture == "x86_64":
-        features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+        with LOCK:
+            features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     else:
         features = model.features | system.arm_features()
     caches = dict(enumerate(model.caches, start=1)) | system.cache_sizes()

@@ -35,8 +35,8 @@ from loopwright.ir.limits import MAX_INDEX_FACTORS
 
 __all__ = [
     "Atom", "Digit", "Extreme", "Index", "Opaque", "Product", "Quotient", "Remainder", "Substitution", "as_data",
-    "combine", "constant", "extreme", "extremes_in", "factors_of", "find_normal_form", "is_index_comparison",
-    "of_atom", "opaque", "parts", "product", "split_multiples", "to_index", "with_parts",
+    "combine", "constant", "extreme", "extremes_in", "factors_of", "find_normal_form", "is_exact_comparison",
+    "is_index_comparison", "of_atom", "opaque", "parts", "product", "split_multiples", "to_index", "with_parts",
 ]  # fmt: skip
 
 Spelling = tuple[Any, ...]
@@ -133,7 +133,7 @@ class Index(NormalForm):
     @property
     def spelling(self) -> Spelling:
         """A key that tells the order of the terms too. That order can decide whether a proof is found."""
-        return self.constant, *self.terms.items()
+        return self.constant, *self.terms, *self.terms.values()
 
     @property
     def is_linear(self) -> bool:

@@ -47,11 +47,15 @@ class Ranges:
     Immutable. A variable that it does not know may have any value of its type.
     """
 
-    __slots__ = ("_atom_bounds", "_data_bounds", "_eliminated", "_proved", "_refined", "facts", "limits", "simplified")
+    __slots__ = (
+        "_atom_bounds", "_data_bounds", "_eliminated", "_proved", "_refined", "_ties", "facts", "limits", "simplified",
+    )  # fmt: skip
 
     def __init__(self, limits: dict[Var, tuple[Index, Index]] | None = None, facts: tuple[Index, ...] = ()) -> None:
         self.limits = limits or {}
         self.facts = facts
+        #: The facts on several atoms. The others are part of their atom's bounds.
+        self._ties = [fact for fact in facts if len(fact.terms) > 1]
         self._atom_bounds: dict[Atom, Interval] = {}
         self._data_bounds: dict[Expr, Interval] = {}
         self._refined: dict[Spelling, Interval] = {}
@@ -116,7 +120,7 @@ class Ranges:
 
     def bounds(self, index: Index) -> Interval:
         """Constants that `index` lies between, both included."""
-        if not self.facts or not index.terms:
+        if not self._ties or len(index.terms) < 2:
             return self._sum_bounds(index)
         if (found := self._refined.get(key := index.spelling)) is None:
             low, high = self._sum_bounds(index)
@@ -138,8 +142,8 @@ class Ranges:
     def _refine(self, index: Index, sign: int, best: int, first: int) -> int:
         """A lower bound of sign * index, from the facts whose terms all occur in it in proportion."""
         terms = index.terms
-        for position in range(first, len(self.facts)):
-            fact = self.facts[position]
+        for position in range(first, len(self._ties)):
+            fact = self._ties[position]
             if not fact.terms.keys() <= terms.keys():
                 continue
             atom, scale = next(iter(fact.terms.items()))
@@ -350,7 +354,8 @@ def _with_facts(outer: Ranges, facts: tuple[Spelling, ...]) -> Ranges:
 
 
 def _spelled(spelling: Spelling) -> Index:
-    return Index(dict(spelling[1:]), spelling[0])
+    middle = len(spelling) // 2 + 1
+    return Index(dict(zip(spelling[1:middle], spelling[middle:], strict=True)), spelling[0])
 
 
 def _subtract_fact(goal: Index, fact: Index) -> Index | None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from loopwright.ir.frames import own_frames
 from loopwright.tuning.errors import TuningWarning
 from loopwright.tuning.search.features import PRIOR
 
@@ -70,5 +71,5 @@ def find_default_model() -> CostModel | None:
         message = 'xgboost is not installed, so most of a search is unguided; pip install "loopwright[tune]"'
     except Exception as error:  # It raises classes of its own when its library, or macOS's libomp, is missing.
         message = f"xgboost cannot be loaded, so most of a search is unguided: {' '.join(str(error).split())}"
-    warnings.warn(message, TuningWarning, stacklevel=2)
+    warnings.warn(message, TuningWarning, stacklevel=own_frames())
     return None

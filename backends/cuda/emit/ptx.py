@@ -11,6 +11,7 @@ from loopwright.backends.cuda.emit.launches import LaunchWriter, Listed
 from loopwright.backends.cuda.passes.fetch_ahead import fetches_ahead
 from loopwright.backends.cuda.pipeline import Lowered
 from loopwright.backends.llvm.emit_values import name
+from loopwright.backends.llvm.lock import LOCK
 from loopwright.backends.microops.nodes import POINTER, Node, Op
 from loopwright.backends.targets.gpu import BLOCK_AXES, MOST_THREADS, VECTOR_BYTES
 from loopwright.ir.errors import BuildError
@@ -42,8 +43,6 @@ def emit_nvptx(launches: Sequence[Listed], lowered: Lowered, is_aligned: bool = 
 
 def compile_ptx(text: str, architecture: str) -> str:
     import llvmlite.binding as llvm
-
-    from loopwright.backends.llvm.toolchain import LOCK
 
     with LOCK, llvm.create_context() as context:
         machine = _target_machine(architecture)

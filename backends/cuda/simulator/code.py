@@ -13,7 +13,8 @@ from loopwright.backends.cuda.emit.launches import LaunchWriter, Listed
 from loopwright.backends.cuda.nodes import has_barrier
 from loopwright.backends.cuda.pipeline import Lowered
 from loopwright.backends.llvm.emit_values import name
-from loopwright.backends.llvm.toolchain import LOCK, target_machine
+from loopwright.backends.llvm.lock import LOCK
+from loopwright.backends.llvm.toolchain import target_machine
 from loopwright.backends.microops.nodes import Node, Op
 from loopwright.backends.targets.cpu import host_target
 from loopwright.ir.dtypes import size_in_bytes

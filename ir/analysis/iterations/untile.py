@@ -98,10 +98,11 @@ class Untiled:
         return False
 
     def _steps_by(self, outer: Var, inner: Var, extent: Index) -> bool:
-        if not self.outer.is_nonnegative(extent):
+        indices = self.indices + self.constraints
+        if any(outer in x.leaves and inner not in x.leaves for x in indices) or not self.outer.is_nonnegative(extent):
             return False
         joined = {outer: _ZERO, inner: of_atom(outer) * extent + of_atom(inner)}
-        return all(index.substitute(joined) == index for index in self.indices + self.constraints)
+        return all(index.substitute(joined) == index for index in indices)
 
     def _join(self, outer: Var, inner: Var, extent: Index) -> bool:
         self._substitute({outer: _ZERO})
@@ -197,7 +198,7 @@ class Untiled:
 
     def determined(self) -> set[Var]:
         """The original variables that have the same value wherever the indices do."""
-        unknown = set(self.extents)
+        unknown = {var for var, extent in self.extents.items() if not extent.terms or self.outer.bounds(extent)[1] > 1}
         indices = [index for index in self.indices if not index.has_data]
         ranges = None
         while True:

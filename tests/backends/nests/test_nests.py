@@ -5,6 +5,7 @@ import ctypes
 import os
 import pickle
 import resource
+import threading
 import warnings
 
 import numpy as np
@@ -32,10 +33,10 @@ def chain(count, size, addend=lambda stage: 1, name="s"):
 def work(monkeypatch):
     """The nests that get lowered, and the symbols that get compiled."""
     lowered, compiled = [], []
-    lower_nest, compile_object = lower.lower_nest, objects.compile_object
+    lower_nest, prepare_object = lower.lower_nest, objects.prepare_object
     monkeypatch.setattr(lower, "lower_nest", lambda nest, *rest: lowered.append(nest.title) or lower_nest(nest, *rest))
     monkeypatch.setattr(
-        objects, "compile_object", lambda *args, public: compiled.extend(public) or compile_object(*args, public)
+        objects, "prepare_object", lambda *args, public: compiled.extend(public) or prepare_object(*args, public)
     )
     return lowered, compiled
 
@@ -266,6 +267,76 @@ def test_threads_build_overlapping_programs_in_a_cache_that_overflows(monkeypatc
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(run, range(12)))
+
+
+def two_stages_in_versions():
+    """Its temporary is used by both stages, each of which has three versions."""
+    n = te.var("n")
+    X = te.placeholder((n,), "int32", name="X")
+    first = te.compute((n,), lambda i: X[n - 1 - i] + 1, name="first")
+    sch = lw.Schedule(te.create_prim_func([X, te.compute((n,), lambda i: first[n - 1 - i] * 3, name="second")]))
+    for name in ("first", "second"):
+        block = sch.get_sblock(name)
+        for condition in ("n <= 2", "n % 4 == 0"):
+            sch.unroll(sch.split(sch.version(sch.get_loops(block)[0], condition)[0], [None, 2])[1])
+    return sch
+
+
+def test_each_version_is_a_nest_of_its_own():
+    kernel = lw.build(two_stages_in_versions())
+    assert len(kernel.nests) == len(kernel.report(np.arange(9, dtype="int32")).nests) == 6
+    for size in range(10):
+        np.testing.assert_array_equal(kernel(values := np.arange(size, dtype="int32")), (values + 1) * 3)
+
+
+@pytest.fixture
+def modules(monkeypatch):
+    """Every nest fills a module. The list gets the thread that compiles each, and `fail` names one that raises."""
+
+    class Modules(list):
+        fail = None
+
+    def prepare(*args, public):
+        emit = prepare_object(*args, public)
+
+        def watched():
+            seen.append(threading.current_thread())
+            compiled = emit()
+            if len(seen) == seen.fail:
+                raise RuntimeError("no code")
+            return compiled
+
+        return watched
+
+    seen, prepare_object = Modules(), objects.prepare_object
+    monkeypatch.setattr(objects, "prepare_object", prepare)
+    monkeypatch.setattr(objects, "_MODULE_BYTES", 1)
+    monkeypatch.setattr(objects, "COMPILED", Recent(2**20))
+    return seen
+
+
+def test_all_modules_but_the_last_are_compiled_in_threads_that_end_with_the_build(modules):
+    kernel = lw.build(chain(4, 40, lambda stage: stage + 1))
+    *others, last = modules
+    assert last is threading.current_thread() and len(others) == 3
+    assert not any(thread.is_alive() for thread in others)
+    np.testing.assert_array_equal(kernel(values := np.arange(40, dtype="int32")), values + 10)
+
+
+def test_a_failure_in_such_a_thread_fails_the_build(modules):
+    modules.fail = 2
+    with pytest.raises(RuntimeError, match="no code"):
+        lw.build(chain(4, 40, lambda stage: stage + 1))
+
+
+def test_a_build_needs_no_thread(modules, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    kernel = lw.build(chain(4, 40, lambda stage: stage + 1))
+    assert modules == [threading.current_thread()] * 4
+    np.testing.assert_array_equal(kernel(values := np.arange(40, dtype="int32")), values + 10)
 
 
 def test_the_entry_that_was_used_longest_ago_goes_first():
