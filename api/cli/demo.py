@@ -21,7 +21,8 @@ from loopwright.cli.command import Command, add_json_option, print_json
 from loopwright.ir.expr import Buffer
 
 _TILE_ROWS = 6
-_ROUNDS = 20
+#: On a shared machine, each side may need many turns to meet a quiet moment.
+_ROUNDS = 70
 #: A product of so few terms times only the calls, and gets one round.
 _TINY = 2**16
 #: Long enough for one side's threads to stop spinning before the other side is timed.
@@ -114,7 +115,7 @@ def _race(kernel: Kernel, m: int, n: int, k: int, say: Callable[..., None]) -> d
     seconds = dict.fromkeys(calls, np.inf)
     for name in list(calls) * (_ROUNDS if m * n * k > _TINY else 1):
         time.sleep(_PAUSE_SECONDS)
-        seconds[name] = min(seconds[name], measure(calls[name], 0.1).best)
+        seconds[name] = min(seconds[name], measure(calls[name], 0.05).best)
     for name, best in seconds.items():
         say(f"  {name:<10}  {format_seconds(best):>9}  {2e-9 * m * n * k / best:7.1f} GFLOP/s")
     say(f"\nloopwright runs at {seconds['numpy'] / seconds['loopwright']:.2f}x the speed of NumPy.")
