@@ -29,8 +29,10 @@ _FEW_LONG_ROWS = (128, 4)
 _LARGE_SIZE = 2500
 #: A few rows get their version only if they are long. Shorter ones are mostly edge, and give the threads no work.
 _WIDE_ROW = 64
-#: Vectors with this many lanes are wasted on a short axis, to the point that narrower tiles are worth their code.
-_WIDE_VECTOR = 16
+#: Tiles of several vectors of this many bytes are wasted on a short row, so that narrower ones are worth their code.
+_WIDE_VECTOR_BYTES = 64
+#: Up to this many vectors in a row, tiles of one vector lose less than wide tiles spend on padding.
+_SHORT_ROW_VECTORS = 3
 #: A class gets a version if the plan of the class above would be this many times slower than its own.
 _LOSS = 1.3
 #: Each version costs a compilation, so a function gets only so many.
@@ -115,8 +117,10 @@ def _classes(stage: PlainBlock, axis: Axis, has_symbolic_row: bool, context: Con
         return [_FEW_ROWS]
     if stage.outputs[0].stride(axis) != 1:
         return [_FEW_LONG_ROWS if has_symbolic_row else _FEW_ROWS, (1, 1)]
+    if context.target.vector_bytes < _WIDE_VECTOR_BYTES:
+        return [(1, 1)]
     lanes = lanes_of(stage, context)
-    return [(lanes, lanes * 3 // 4), (1, 1)] if lanes >= _WIDE_VECTOR else [(1, 1)]
+    return [(_SHORT_ROW_VECTORS * lanes, lanes * 3 // 4), (1, 1)]
 
 
 def _kind(offer: Offer) -> Hashable:
