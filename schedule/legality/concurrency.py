@@ -20,15 +20,29 @@ from loopwright.schedule.state.state import ScheduleState
 CROWDED = 32
 
 _ADJECTIVES = {ForKind.PARALLEL: "parallel", ForKind.VECTORIZED: "vectorized", ForKind.THREAD_BINDING: "bound"}
+_WAY_OUT = "take this step before making the loop concurrent, or keep it serial"
 
 
 def check_changed_loops(state: ScheduleState, function: str, before: PrimFunc, only_vectorized: bool = False) -> None:
     """Check the loops of each top-level statement that is not as it was in `before`, or only the vector ones."""
-    changed = _changed_statements(state.mod[function].body.body, before.body.body)
     kinds = (ForKind.VECTORIZED,) if only_vectorized else _ADJECTIVES
-    stmts = (stmt for top in changed for stmt, _ in table_of(top).entries.values())
-    loops = [stmt for stmt in stmts if isinstance(stmt, For) and stmt.kind is not ForKind.SERIAL and stmt.kind in kinds]
-    check_loops(state, function, loops, "take this step before making the loop concurrent, or keep it serial")
+    check_loops(state, function, [x for x in _changed_loops(state.mod[function], before) if x.kind in kinds], _WAY_OUT)
+
+
+def check_reductions_stay(state: ScheduleState, function: str, before: PrimFunc) -> None:
+    """For a step that only regroups statements, which can hide the reduction that a vector or thread loop carries.
+
+    A loop that was not proved independent before, as in a program written by hand, is left for the build to judge.
+    """
+    for loop in filter(_may_reduce, _changed_loops(state.mod[function], before)):
+        old = next(x for x in walk(before.body) if isinstance(x, For) and x.var is loop.var)
+        if not find_carried_dependence(before, old, allow_reduction=True):
+            check_loops(state, function, [loop], _WAY_OUT)
+
+
+def _changed_loops(func: PrimFunc, before: PrimFunc) -> list[For]:
+    changed = _changed_statements(func.body.body, before.body.body)
+    return [stmt for top in changed for stmt, _ in table_of(top).entries.values() if isinstance(stmt, For)]
 
 
 def _changed_statements(body: Stmt, before: Stmt) -> Iterator[Stmt]:

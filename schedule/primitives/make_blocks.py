@@ -23,6 +23,7 @@ from loopwright.ir.visit import (
 from loopwright.schedule.core import ScheduleCore
 from loopwright.schedule.declare import primitive
 from loopwright.schedule.handles import BlockRV
+from loopwright.schedule.legality.concurrency import check_reductions_stay
 from loopwright.schedule.primitives.loops import check_nesting, height
 from loopwright.schedule.rewrite.names import BlockNames
 from loopwright.schedule.rewrite.rebinding import nest, ranges_inside
@@ -52,7 +53,9 @@ def make_blocks(sch: ScheduleCore, block: BlockRV | str) -> list[BlockRV]:
     if not maker.made:
         return []
     check_nesting(sum(1 for _ in state.ancestors(sref)) + height(new) - 1)
+    before = state.mod[sref.function]
     state.replace(sref, new)
+    check_reductions_stay(state, sref.function, before)
     made = (stmt for stmt in walk(new) if isinstance(stmt, Block) and stmt.identity in maker.made)
     return [sch.new_block(make_sref(sref.function, each)) for each in made]
 

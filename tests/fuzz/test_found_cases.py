@@ -235,3 +235,34 @@ def test_a_buffer_that_is_expanded_along_an_empty_loop_has_no_negative_extent():
     sch.expand_buffer(block, sch.get_loops(block)[1])
     assert_keeps_result(func, sch)
     assert lw.structural_equal(lw.parse(sch.mod.script()), sch.mod)
+
+
+def test_make_blocks_does_not_hide_the_reduction_of_a_vector_loop():
+    func = lw.parse("""
+@T.prim_func
+def main(x: T.Buffer((9,), "int32"), y: T.Buffer((), "int32")):
+    for i in range(9):
+        with T.sblock("y"):
+            v = T.axis.reduce(9, i)
+            with T.init():
+                y[()] = 7
+            for t in range(2):
+                y[()] = T.min(x[v], y[()])
+""")
+    sch = lw.Schedule(func)
+    sch.vectorize(*sch.get_loops("y"))
+    with pytest.raises(lw.ScheduleError, match="before making the loop concurrent"):
+        sch.make_blocks("y")
+    assert lw.build(sch)(np.arange(11, 2, -1, dtype="int32")) == 3
+
+
+def test_make_blocks_leaves_an_undecided_vector_loop_to_the_build():
+    func = lw.parse("""
+@T.prim_func
+def main(p: T.Buffer((9,), "int32"), y: T.Buffer((9,), "int32")):
+    for i in T.vectorized(9):
+        y[p[i]] = i
+""")
+    sch = lw.Schedule(func)
+    assert len(sch.make_blocks("root")) == 1
+    assert lw.build(sch)(np.arange(8, -1, -1, dtype="int32")).tolist() == list(range(8, -1, -1))
