@@ -8,7 +8,7 @@ import traceback
 import numpy as np
 
 import loopwright as lw
-from loopwright.ir.expr import find_constant
+from loopwright.ir.arith.index import constant, to_index
 from loopwright.ir.maps.parameter_layouts import in_original_layouts
 from loopwright.ir.stmt import For
 from support.compiled import fenced
@@ -23,9 +23,13 @@ MAX_STEPS = 14
 MAX_INTERPRETED_ITERATIONS = 20_000_000
 
 
-def _iterations(stmt):
-    repeats = (find_constant(stmt.extent) or 1) if isinstance(stmt, For) else 1
-    return repeats * max(sum(map(_iterations, stmt.children)), 1)
+def _iterations(stmt, size):
+    """Roughly, if each variable in an extent is `size`. An extent that is loaded counts as `size` too."""
+    repeats = 1
+    if isinstance(stmt, For):
+        extent = to_index(stmt.extent)
+        repeats = size if extent.has_data else max(extent.map_leaves(lambda _: constant(size)).constant, 1)
+    return repeats * max(sum(_iterations(child, size) for child in stmt.children), 1)
 
 
 class Case:
@@ -72,7 +76,8 @@ class Case:
             "reparsed": lambda: _reparsed(sch.mod),
             "compiled": lambda: lw.build(sch),
         }
-        if _iterations(sch.mod["main"].body) > MAX_INTERPRETED_ITERATIONS:
+        size = max((length for given in self.inputs for x in given for length in np.shape(x)), default=1)
+        if _iterations(sch.mod["main"].body, size) > MAX_INTERPRETED_ITERATIONS:
             del ways["interpreted"], ways["reparsed"]
         for way, prepare in ways.items():
             try:
