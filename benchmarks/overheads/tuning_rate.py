@@ -7,6 +7,7 @@ import loopwright as lw
 
 PROGRAMS = {
     "matmul 448": lw.ops.matmul(448, 448, 448),
+    "matmul 640": lw.ops.matmul(640, 640, 640),
     "dense_relu 256x512x768": lw.ops.dense_relu(256, 512, 768),
     "softmax 2048x1024": lw.ops.softmax(2048, 1024),
 }
