@@ -1,4 +1,4 @@
-"""The time to schedule and build a matmul of any size, in new processes, so with no cache and nothing loaded."""
+"""The time to schedule and build a matmul of any size, in new processes, with no nest kept and LLVM not loaded."""
 
 import argparse
 import statistics

@@ -327,10 +327,8 @@ def main(Y: T.Buffer((1536, {length}), "float32")):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_row_of_a_few_vectors_of_any_size_is_not_padded_to_a_wide_tile(dtype):
-    func, lanes = (
-        lw.auto_schedule(lw.ops.matmul("m", "n", "k", dtype=dtype), AVX512).mod["main"],
-        64 // np.dtype(dtype).itemsize,
-    )
+    func = lw.auto_schedule(lw.ops.matmul("m", "n", "k", dtype=dtype), AVX512).mod["main"]
+    lanes = AVX512.lanes(dtype)
 
     def cycles(n):
         return sum(nest.cycles for nest in inspect_nests(func, AVX512, {"m": 2000, "n": n, "k": 300}))
