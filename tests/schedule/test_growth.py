@@ -22,13 +22,14 @@ from support.pipelines import STEPS, pipeline
 from support.scheduling import checked
 
 
-def retained_bytes(action):
+def retained_sizes(action):
+    """The bytes of each block of memory that `action` allocates and keeps."""
     gc.collect(0)
     tracemalloc.start()
     try:
         action()
         gc.collect(0)
-        return tracemalloc.get_traced_memory()[0]
+        return [trace.size for trace in tracemalloc.take_snapshot().traces]
     finally:
         tracemalloc.stop()
 
@@ -44,14 +45,17 @@ def test_a_step_costs_the_same_among_48_stages_and_among_1000(name):
         sch, step = long_schedule(groups).copy(), STEPS[name]
         step(sch, 1)  # The first edit of a long list puts it in a form that is shared from then on.
         work = count_calls(lambda: [step(sch, n) for n in (3, groups // 2, groups - 1)])
-        # A cache that all schedules share may happen to double its table during one of the two.
-        places = (2, groups // 2 - 1, groups - 2), (4, groups // 2 + 1, groups - 3)
-        return work, min(retained_bytes(lambda: [step(sch, n) for n in each]) for each in places)  # noqa: B023
+        # The least of many steps, since a cache that all schedules share may double its table during any one.
+        places = 2, 4, groups // 2 - 1, groups // 2 + 1, groups - 4, groups - 3, groups - 2
+        kept = [retained_sizes(functools.partial(step, sch, n)) for n in places]
+        return work, min(map(sum, kept)), min(map(max, kept))
 
-    (work, held), (more_work, more_held) = costs(12), costs(250)
+    (work, held, _), (more_work, more_held, largest) = costs(12), costs(250)
     assert more_work < 1.5 * work + 300
-    # Trees grow a few levels deeper. One tuple of all stages or of all temporaries would take 8,000 bytes a step.
-    assert more_held < 1.25 * held + 12_000
+    # Trees grow a few levels deeper. An object for each stage would add 48,000 bytes or more.
+    assert more_held < 1.5 * held + 16_000
+    # One tuple of all stages or of all temporaries would take 8,000 bytes.
+    assert largest < 6_000
 
 
 def test_a_long_schedule_is_right_and_can_be_undone_pickled_and_replayed(tmp_path):
