@@ -1,7 +1,7 @@
 """Choose the loops that run in vector lanes, and how wide.
 
 Those that the schedule asked for come first. In a nest that has none, the loop that an estimate favours is taken, if
-its iterations are independent or only accumulate. It need not be the innermost.
+its iterations are independent, only accumulate, or only read ahead of what they store. It need not be the innermost.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from loopwright.backends.lowering.nodes import (
     mark_taps,
 )
 from loopwright.backends.lowering.passes.unroll import TINY_EXTENT, TINY_SIZE
+from loopwright.backends.lowering.read_ahead import find_read_ahead
 from loopwright.ir.arith.index import to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.stmt import For, ForKind, Stmt
@@ -84,7 +85,7 @@ class _Chooser:
         view = LaneView.of(loop)
         if not view.has_uniform_loops or not _is_modest(view) or (cost := self._estimate(view)) >= 0.8 * plain.cost:
             return plain
-        found = find_vectorizable(view, self._ranges)
+        found = find_vectorizable(view, self._ranges) or find_read_ahead(view)
         if found is None or (found.partials and is_threaded):
             return plain
         cost += found.partials * (2 + 2 * math.log2(min(view.native(self.unit), likely_extent(loop))))

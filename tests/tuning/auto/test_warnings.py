@@ -57,3 +57,8 @@ def test_a_nest_that_a_rule_left_slow_is_named():
 )
 def test_a_fast_nest_is_not(func):
     assert not notes(func)
+
+
+def test_a_sweep_that_the_compiler_vectorizes_is_not_called_scalar():
+    (note,) = notes(program(VECTORS, "for i in range(3999999):\n    x[i] = x[i] + x[i + 1]"))
+    assert '"x" runs on one thread' in note

@@ -36,12 +36,24 @@ class _Statement:
     cause: str
 
 
+@attrs.frozen
+class _Block:
+    """A block with loops to itself, in the nest whose outermost loop had the variable `nest`."""
+
+    name: str
+    nest: Var
+    is_scalar: bool
+    is_serial: bool
+    cause: str
+
+
 class SlowNests:
     """`tried_loops` tells why each shared loop that was tried could not be parallel."""
 
     def __init__(self, tried_loops: Mapping[Var, str]) -> None:
         self._tried_loops = tried_loops
         self._notes: list[str] = []
+        self._blocks: list[_Block] = []
         #: By the variable of a nest's outermost loop.
         self._statements: dict[Var, list[_Statement]] = {}
         self._cycles: Counter[Var] = Counter()
@@ -54,7 +66,7 @@ class SlowNests:
         cause = self._outer_cause(around)
         if points(stage.axes) > 1:
             if cycles >= _REAL_WORK and (is_scalar or is_serial):
-                self._notes.append(_note([stage.block.name], is_scalar, is_serial, _why(stage, cause)))
+                self._blocks.append(_Block(stage.block.name, around[-1].var, is_scalar, is_serial, _why(stage, cause)))
         elif all(loop.kind is not ForKind.VECTORIZED for loop in around):
             statement = _Statement(stage.block.name, cycles, is_serial, cause)
             self._statements.setdefault(around[-1].var, []).append(statement)
@@ -71,7 +83,16 @@ class SlowNests:
 
     def notes(self, func: PrimFunc, shaped: Collection[object], target: Target) -> list[str]:
         """`shaped` has the identities of the blocks that the user has scheduled."""
-        return [*self._notes, *self._notes_on_statements(func, target), *_notes_on_shaped(func, shaped, target)]
+        own = [*self._notes_on_blocks(func, target), *self._notes, *self._notes_on_statements(func, target)]
+        return [*own, *_notes_on_shaped(func, shaped, target)]
+
+    def _notes_on_blocks(self, func: PrimFunc, target: Target) -> Iterator[str]:
+        """The compiler vectorizes some loops that no step may, such as those that only read ahead of their stores."""
+        for each in self._blocks:
+            alone = (x for x in _nests_of(func, each.nest) if sum(isinstance(y, Block) for y in walk(x)) == 1)
+            is_scalar = each.is_scalar and not any(_gets_vectors(func, nest, target) for nest in alone)
+            if is_scalar or each.is_serial:
+                yield _note([each.name], is_scalar, each.is_serial, each.cause)
 
     def _notes_on_statements(self, func: PrimFunc, target: Target) -> Iterator[str]:
         """A statement for each row, beside vector loops that take most of the time, is as it should be."""
@@ -79,12 +100,15 @@ class SlowNests:
             if sum(each.cycles for each in group) >= max(_REAL_WORK, self._cycles[nest] / 2):
                 names, cause = [each.name for each in group], group[0].cause
                 is_serial = all(each.is_serial for each in group)
-                loops = (stmt for stmt in statements(func.body.body) if isinstance(stmt, For) and stmt.var is nest)
-                if not any(_gets_vectors(func, loop, target) for loop in loops):
+                if not any(_gets_vectors(func, loop, target) for loop in _nests_of(func, nest)):
                     why = "no loop around it can run in vectors" if len(group) == 1 else "they could not be separated"
                     yield _note(names, True, is_serial, f"{why}, and {cause}" if cause else why)
                 elif is_serial and cause:
                     yield _note(names, False, True, cause)
+
+
+def _nests_of(func: PrimFunc, var: Var) -> Iterator[For]:
+    return (stmt for stmt in statements(func.body.body) if isinstance(stmt, For) and stmt.var is var)
 
 
 def _gets_vectors(func: PrimFunc, nest: Stmt, target: Target) -> bool:
