@@ -58,6 +58,17 @@ PROGRAMS = {
                     vi = T.axis.remap("S", [i])
                     B[vi] = t[0] * t[0]
     """,
+    "total": """
+        @T.prim_func
+        def main(A: T.Buffer((8,), "float32"), B: T.Buffer((1,), "float32")):
+            t = T.alloc_buffer((1,))
+            for i in range(8):
+                with T.block("t"):
+                    vi = T.axis.remap("S", [i])
+                    t[0] = A[vi] * T.float32(2)
+                with T.block("B"):
+                    B[0] = B[0] + t[0] * t[0]
+    """,
     "gram": """
         @T.prim_func
         def main(A: T.Buffer((8, 12), "float32"), B: T.Buffer((8, 8), "float32")):
@@ -181,6 +192,7 @@ EXAMPLES = {
         ("sum", 'sch.decompose_reduction("B", j)'),
         ("sum", 'copy = sch.cache_write("B", 0, "local")', 'sch.fuse_reduction_epilogue("B", copy)'),
         ("sum", "j_0, j_1 = sch.split(j, [3, 4])", "sch.rfactor(j_1, factor_axis=1)"),
+        ("total", 'sch.privatize("B", i)'),
         ("einsum", 'sch.factor_product("y", [1, 2])'),
         ("stuffed", 'sch.split_phases("y")'),
     ],

@@ -30,6 +30,7 @@ from loopwright.schedule.primitives import expand_buffer as expansion
 from loopwright.schedule.primitives import factor_product as products
 from loopwright.schedule.primitives import make_blocks as bare_statements
 from loopwright.schedule.primitives import pad_einsum as padding
+from loopwright.schedule.primitives import privatize as private_copies
 from loopwright.schedule.primitives import reindex as reindexing
 from loopwright.schedule.primitives import rfactor as factoring
 from loopwright.schedule.primitives import skew as skewing
@@ -80,6 +81,7 @@ class Schedule(ScheduleBase):
     skip_unused = skipping.skip_unused
     decompose_reduction = decompose.decompose_reduction
     rfactor = factoring.rfactor
+    privatize = private_copies.privatize
     factor_product = products.factor_product
     split_phases = polyphase.split_phases
     annotate = annotations.annotate

@@ -31,7 +31,13 @@ from loopwright.schedule.declare import primitive
 from loopwright.schedule.errors import DataflowError, StructureError
 from loopwright.schedule.handles import BlockRV, LoopRV
 from loopwright.schedule.legality.instances import runs_each_once, stays_in_domain, uses_its_surroundings
-from loopwright.schedule.rewrite.accumulators import Privatizing, needs_private_copies, partial_element, store_all
+from loopwright.schedule.rewrite.accumulators import (
+    Privatizing,
+    find_private_loops,
+    needs_private_copies,
+    partial_element,
+    store_all,
+)
 from loopwright.schedule.rewrite.copies import find_block
 from loopwright.schedule.rewrite.mapping import as_block, relist
 from loopwright.schedule.rewrite.rebinding import nest
@@ -71,12 +77,13 @@ def rfactor(sch: ScheduleCore, loop: LoopRV, factor_axis: int, *, legacy: bool =
     blocks = child_blocks(target)
     if len(blocks) != 1:
         raise StructureError(
-            f"loop {target.var.name} holds {len(blocks)} blocks", "choose a loop that holds only the reduction"
+            f"loop {target.var.name} holds {len(blocks)} blocks", "choose one with the reduction alone, or privatize"
         )
     stage = ScopedBlock(sch.state, make_sref(sref.function, blocks[0]))
     if needs_private_copies(stage, target):
         sch.record_argument("legacy", False)
-        return sch.new_block(stage.sref_of(Privatizing(stage, target, factor_axis).apply()))
+        privatizing = Privatizing(stage, target, factor_axis, find_private_loops(stage, target))
+        return sch.new_block(stage.sref_of(privatizing.apply()))
     factoring = _Factoring(stage, target, factor_axis)
     top = factoring.find_outermost_loop()
     loops = [x.stmt for x in stage.site.loops[stage.site.depth_of(top) :]]

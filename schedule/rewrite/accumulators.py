@@ -1,4 +1,4 @@
-"""`rfactor` for updates that have no one accumulator for each spatial point, or no rectangle of terms.
+"""`privatize`, and `rfactor` of updates with no one accumulator for each spatial point or no rectangle of terms.
 
 These are histograms and other scatters, in-place reductions, and reductions over triangles. The update stays in its
 loops, and goes to private copies of the accumulators. One nest before it clears them, and one after it combines them.
@@ -49,7 +49,7 @@ def partial_element(accumulator: Load, axis: int, lane: Expr, lanes: Expr) -> Lo
     return Load(buffer, (*accumulator.indices[:axis], lane, *accumulator.indices[axis:]))
 
 
-def _find_update(block: Block) -> tuple[Stmt, Reduction | None]:
+def find_update(block: Block) -> tuple[Stmt, Reduction | None]:
     """The body of `block` inside any conditions, and the reduction that it performs."""
     update = block.body
     while isinstance(update, If) and update.otherwise is None:
@@ -59,7 +59,7 @@ def _find_update(block: Block) -> tuple[Stmt, Reduction | None]:
 
 def needs_private_copies(stage: ScopedBlock, loop: For) -> bool:
     """Whether the block is a reduction that `rfactor` cannot turn into two reductions over rectangles."""
-    update, reduction = _find_update(stage.block)
+    update, reduction = find_update(stage.block)
     if reduction is None:
         return False
     accumulators = [component.accumulator for component in reduction.components]
@@ -76,12 +76,25 @@ def needs_private_copies(stage: ScopedBlock, loop: For) -> bool:
     )
 
 
-class Privatizing:
-    """The factoring of `loop`. The copies live across `loops`, the block's own loops from `depth` inward."""
+def find_private_loops(stage: ScopedBlock, loop: For) -> list[For]:
+    """The block's own loops, from the first that is `loop` or does not just pick an accumulator."""
+    loops, reduction = own_loops(stage.site), find_update(stage.block)[1]
+    assert reduction is not None
+    if loop not in loops:
+        raise StructureError(f"loop {loop.var.name} holds more than {stage}", "rfactor before placing blocks there")
+    indices = [to_index(i) for component in reduction.components for i in component.accumulator.indices]
+    used = {var for index in indices if not index.has_data for var in index.variables}
+    rows = zip(stage.block.iters, stage.block.bindings, strict=True)
+    picking = free_variables(*(binding for it, binding in rows if it.var in used and it.kind is IterKind.SPATIAL))
+    return loops[next(n for n, x in enumerate(loops) if x is loop or x.var not in picking) :]
 
-    def __init__(self, stage: ScopedBlock, loop: For, axis: int) -> None:
-        self.stage, self.loop, self.block, self.axis = stage, loop, stage.block, axis
-        self.update, reduction = _find_update(self.block)
+
+class Privatizing:
+    """The factoring of `loop`. The copies live across `loops`, which are those around the block from `depth` inward."""
+
+    def __init__(self, stage: ScopedBlock, loop: For, axis: int, loops: Sequence[For]) -> None:
+        self.stage, self.loop, self.block, self.axis, self.loops = stage, loop, stage.block, axis, loops
+        self.update, reduction = find_update(self.block)
         assert reduction is not None
         self.reduction = reduction
         if self.block.allocations:
@@ -91,22 +104,10 @@ class Privatizing:
                 f"the selection in {stage} has no identity to start each partial result from", _LEAVE_IT
             )
         self.values = {it.var: value for it, value in zip(self.block.iters, stage.placed.values, strict=True)}
-        self.loops = self._find_loops()
         self.depth = len(stage.site.loops) - len(self.loops)
         self.lanes = self._count_lanes()
         if stage.state.enable_check:
             self._check_unobserved()
-
-    def _find_loops(self) -> list[For]:
-        """The block's own loops, from the first that does not just pick an accumulator."""
-        stage, name, loops = self.stage, self.loop.var.name, own_loops(self.stage.site)
-        if self.loop not in loops:
-            raise StructureError(f"loop {name} holds more than {stage}", "rfactor before placing blocks there")
-        indices = [to_index(i) for component in self.reduction.components for i in component.accumulator.indices]
-        used = {var for index in indices if not index.has_data for var in index.variables}
-        rows = zip(self.block.iters, self.block.bindings, strict=True)
-        picking = free_variables(*(binding for it, binding in rows if it.var in used and it.kind is IterKind.SPATIAL))
-        return loops[next(n for n, x in enumerate(loops) if x is self.loop or x.var not in picking) :]
 
     def _count_lanes(self) -> Index:
         site, name = self.stage.site, self.loop.var.name
@@ -144,7 +145,7 @@ class Privatizing:
         for number, (component, element) in enumerate(zip(components, partials, strict=True)):
             before.append(self._sweep(component, element.buffer, f"{name}_rf_init{number or ''}", combines=False))
             after.append(self._sweep(component, element.buffer, f"{name}{number or ''}", combines=True))
-        body = sequence([*before, nest(self.loops, partial), *after])
+        body = sequence([*before, replace_statements(self.loops[0], {self.block: partial}), *after])
         changed = edit(stage.root.body, [(path_to(stage.site, self.loops[0]), body)])
         stage.commit(changed, [element.buffer for element in partials])
         return partial

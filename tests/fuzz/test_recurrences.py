@@ -5,12 +5,13 @@ import contextlib
 import random
 
 import loopwright as lw
-from support.generators import random_block_steps, random_steps
+from support.generators import random_block_steps, random_nest_steps, random_steps
 from support.recurrences import histogram, jacobi, lower_product, seidel, triangle
 from support.scheduling import assert_keeps_result, checked
 
 STEPS = [random_steps.split, random_steps.reorder, random_steps.reorder, random_steps.skew, random_steps.shift]
 STEPS += [random_steps.vectorize, random_steps.parallel, random_steps.fuse, random_block_steps.merge]
+STEPS += [random_nest_steps.privatize]
 
 
 def rfactor(sch, pick):

@@ -1,7 +1,7 @@
 """Random steps that normalize nests or take them apart, for `random_steps.STEPS`."""
 
 from loopwright.ir.analysis.declared_regions import block_reads, block_writes
-from loopwright.ir.stmt import For, Seq
+from loopwright.ir.stmt import For, IterKind, Seq
 from loopwright.ir.visit import size_variables, walk
 from loopwright.schedule.rewrite.sums import find_sum_of_products
 from support.generators.random_steps import SCOPES, NotApplicable, step
@@ -91,3 +91,9 @@ def split_at(sch, pick):
 @step(2)
 def expand_buffer(sch, pick):
     sch.expand_buffer(pick.block, pick.loop())
+
+
+@step(2)
+def privatize(sch, pick):
+    block = pick.prefer(lambda block: any(it.kind is IterKind.REDUCE for it in sch.get(block).iters))
+    sch.privatize(block, pick.loop())
