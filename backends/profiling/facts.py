@@ -166,7 +166,7 @@ class _Reader:
         usage = usage.plus(_LOOP_STEP, runs).plus(Usage(3 * spills + reloads, 2 * spills + reloads, spills), runs)
         latencies = {node: price(instruction, core)[1] for node, instruction in instructions.items()}
         chains = find_chains(usual, region, latencies, self._chains)
-        overlap = 1 if nested else max(_WINDOW * entries / usage.issue, 1)
+        overlap = 1 if nested else 1 + _WINDOW * entries / usage.issue
         waiting = runs * (max(chains.delays.values(), default=0) + _SPILL_LATENCY * bool(spills)) / overlap
         own = max(core.cycles(usage) + stalls, runs, waiting - inner)
         self._bodies.append(_Body(own, chains.in_memory, spills))

@@ -9,7 +9,7 @@ import attrs
 
 from loopwright.ir.analysis.costs import operation_cost
 from loopwright.ir.analysis.reductions import Reduction, find_reduction
-from loopwright.ir.arith.index import Index, to_index
+from loopwright.ir.arith.index import Index, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.arith.symbolic_bounds import relax
 from loopwright.ir.dtypes import computed_in, is_float, size_in_bytes
@@ -34,6 +34,8 @@ from loopwright.tuning.auto.operands import (
     volume,
 )
 
+_Access = tuple[Buffer, tuple[Index, ...]]
+
 
 @attrs.frozen(eq=False, slots=False)
 class PlainBlock:
@@ -56,7 +58,7 @@ class PlainBlock:
     dtype: str
     values: Values
     #: What it loads, from left to right.
-    loaded: list[tuple[Buffer, tuple[Index, ...]]]
+    loaded: list[_Access]
 
     @cached_property
     def spatial(self) -> list[Axis]:
@@ -220,7 +222,9 @@ class _Reader:
         loaded = list(dict.fromkeys(self._access(x) for x in nodes if isinstance(x, Load)))
         buffers = {buffer for buffer, _ in written}
         apart = [x for x in loaded if x[0] not in buffers or all(self._are_apart(x, each) for each in written)]
-        feedback = [access for access in loaded if access not in apart and access not in written]
+        # A block that stores neighbours, as a pass of a bubble sort does, loads what the last iteration stored.
+        settled = {*apart, *(x for x in written if len(written) == 1 or self._neighbours(x).isdisjoint(written))}
+        feedback = [access for access in loaded if access not in settled]
         for var in free_variables(*(index for _, indices in (*written, *loaded) for index in indices)):
             values.setdefault(var, LIKELY_SIZE)
         axes = [self._axis(number, list(written), feedback, values) for number in range(len(self.loops))]
@@ -240,12 +244,12 @@ class _Reader:
     def _values(self) -> list[Expr]:
         return [stmt.value for stmt in self.statements if isinstance(stmt, (Store, Let))]
 
-    def _access(self, load: Load) -> tuple[Buffer, tuple[Index, ...]]:
+    def _access(self, load: Load) -> _Access:
         indices = [to_index(index).substitute(self.bindings) for index in load.indices]
         is_linear = all(isinstance(atom, Var) for index in indices for atom in index.terms)
         return load.buffer, tuple(indices if is_linear else map(self.ranges.simplify, indices))
 
-    def _are_apart(self, first: tuple[Buffer, tuple[Index, ...]], second: tuple[Buffer, tuple[Index, ...]]) -> bool:
+    def _are_apart(self, first: _Access, second: _Access) -> bool:
         """Whether one subscript of the two accesses is always the lower, in whichever iterations of the own loops."""
         own = {loop.var for loop in self.loops}
 
@@ -256,11 +260,16 @@ class _Reader:
         pairs = ((a, b) for a, b in zip(first[1], second[1], strict=True) if not (a == b or a.has_data or b.has_data))
         return first[0] is not second[0] or any(is_below(a, b) or is_below(b, a) for a, b in pairs)
 
+    def _neighbours(self, access: _Access) -> set[_Access]:
+        """The other elements that `access` is in the iterations just before and after, along each own loop."""
+        steps = ({loop.var: of_atom(loop.var) + step} for loop in self.loops for step in (1, -1))
+        return {(access[0], tuple(index.substitute(step) for index in access[1])) for step in steps} - {access}
+
     def _axis(
         self,
         number: int,
-        written: list[tuple[Buffer, tuple[Index, ...]]],
-        feedback: list[tuple[Buffer, tuple[Index, ...]]],
+        written: list[_Access],
+        feedback: list[_Access],
         values: Values,
     ) -> Axis:
         loop = self.loops[number]

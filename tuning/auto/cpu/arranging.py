@@ -15,7 +15,9 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import sample_option
 from loopwright.tuning.auto.cpu.catalog import Catalog, signature
 from loopwright.tuning.auto.cpu.finalists import rank_finalists
+from loopwright.tuning.auto.cpu.nests.nest import Rewrite
 from loopwright.tuning.auto.cpu.nests.outer_loops import scalar_work
+from loopwright.tuning.auto.cpu.nests.restructuring import WholeNest
 from loopwright.tuning.auto.cpu.plans import Offer, Plan, box_triangles, find_period
 from loopwright.tuning.auto.cpu.pricing import LAUNCH_CYCLES, Context, Cost
 from loopwright.tuning.auto.cpu.slow_nests import SlowNests
@@ -31,7 +33,7 @@ class PricedBlock:
     """The `plan` that a block took, the `cost` of one run of it, and its `cycles` in a whole call."""
 
     name: str
-    plan: Plan
+    plan: Plan | Rewrite
     cost: Cost
     cycles: float
 
@@ -61,6 +63,12 @@ class Arranger:
 
     def is_open(self, block: BlockRV) -> bool:
         return self._sch.is_live(block) and self._sch.get(block).identity not in self._done
+
+    def close(self, nest: WholeNest) -> None:
+        """Leave the blocks of `nest` as they are. Its first one stands for all, as in the names of its decisions."""
+        blocks = [self._sch.get(block) for block in nest.blocks]
+        self._done.update(block.identity for block in blocks)
+        self.outcome.blocks.append(PricedBlock(blocks[0].name, nest.rewrite, nest.cost, nest.cost.cycles))
 
     def arrange(self, block: BlockRV, scope: Context, is_part: bool = False) -> None:
         """A block that `is_part` of another's plan takes its own cheapest, with no decision of its own."""

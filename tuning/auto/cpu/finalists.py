@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import attrs
 
-from loopwright.backends.profiling.facts import inspect_nest
+from loopwright.backends.profiling.facts import NestFacts, inspect_nest
 from loopwright.ir.analysis.constants import find_uses
 from loopwright.ir.errors import BuildError
 from loopwright.ir.expr import Buffer, integer
@@ -77,12 +77,18 @@ def _graph_cycles(sch: Schedule, stage: PlainBlock, context: Context, offer: Off
     own = {stmt.var for stmt in walk(nest) if isinstance(stmt, For)} | {axis.var for axis in stage.axes}
     symbols = {*size_variables(func), *func.params}
     outer = {var: integer(value) for var, value in stage.values.items() if var not in own and var not in symbols}
-    alone = _as_function(func, substitute_stmt(nest, outer), {operand.buffer for operand in stage.operands})
+    facts = inspect_alone(func, substitute_stmt(nest, outer), {operand.buffer for operand in stage.operands}, context)
+    return offer.cost.compute if facts is None else facts.cycles
+
+
+def inspect_alone(func: PrimFunc, nest: Stmt, shared: set[Buffer], context: Context) -> NestFacts | None:
+    """The facts of one nest of `func`, if it compiles by itself. The `shared` buffers are no temporaries of its own."""
+    alone = _as_function(func, nest, shared)
     sizes = {var: context.sizes.get(var, LIKELY_SIZE) for var in size_variables(func)}
     try:
-        return inspect_nest(alone, alone.body.body, context.target, sizes).cycles
+        return inspect_nest(alone, alone.body.body, context.target, sizes)
     except BuildError:  # Out of its program, a nest's temporaries may look shared. The build reports any real fault.
-        return offer.cost.compute
+        return None
 
 
 def _without(stmt: Stmt, identities: set[object]) -> Stmt:

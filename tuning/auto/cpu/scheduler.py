@@ -59,7 +59,9 @@ class CpuScheduler:
             return [block for block in sch.get_child_blocks(scope) if arranger.is_open(block)]
 
         read_graph = partial(StageGraph, sch, scope, context.sizes, arranger.is_open, self._catalog)
-        restructure_nests(sch, open_blocks(), self._catalog, context)
+        is_root = sch.state.scope_root(sch.block_sref(scope)) is None
+        for whole in restructure_nests(sch, open_blocks(), self._catalog, context, is_root):
+            arranger.close(whole)
         graph = read_graph()
         if split_stuffed_sums(sch, graph):
             graph = read_graph()

@@ -130,6 +130,7 @@ def _odd_loops(rng):
 
 _GRAPHS = ("stencil_pipeline", "attention", "convolution", "layers", "einsum", "long_reduction")
 _RECURRENCES = ("time_loop", "wavefront", "solver", "shared_loops", "sparse_rows", "scan", "histogram")
+_RECURRENCES += ("small_problems", "sweep_in_place")
 #: Each gives a function and some sets of arguments for it.
 FAMILIES = {
     **{name: _written(getattr(random_graphs, name)) for name in _GRAPHS},
@@ -139,7 +140,7 @@ FAMILIES = {
     "plain_statements": functools.partial(_odd_stages, generate=random_plain_program),
     "repeated_stages": functools.partial(_odd_stages, generate=random_repeated_stages),
 }
-_TURNS = [*FAMILIES, "stencil_pipeline", "odd_stages", "odd_stages", "layers"]
+_TURNS = [*FAMILIES, "stencil_pipeline", "odd_stages", "odd_stages", "layers", "small_problems"]
 
 
 class AutoCase:

@@ -210,3 +210,50 @@ def histogram(w):
     )
     w.nest(own, f"{element} = {update}", {name: n for name, n in axes.items() if name not in own})
     return [w.compute(axes, element, np.inf) if w.chance(0.4) else counts]
+
+
+def small_problems(w):
+    """Each iteration of the outer loops works through arrays of its own, and may add to totals that all share."""
+    rng, fold = w.rng, w.folded
+    batch, m = w.size(5, 33, 70), rng.choice([3, 6, 11])
+    data, rows, last = w.tensor(batch, 3, m), w.tensor(batch, 3, m), w.tensor(batch, 3)
+    totals, row, s = w.tensor(m), w.temporary(m), w.temporary(1)
+    w.enter(f"for b in range({batch}):")
+    w.enter(f"for c in range({rng.choice([1, 3, 'b % 3'])}):")
+    w.write(f"{s[0]} = {w.number(1)}\nfor j in range({m}):\n    {row['j']} = {data['b', 'c', 'j']}")
+    sweeps = [
+        f"for j in range(1, {m}):\n    {row['j']} = {fold(row['j'] + ' - 2 * ' + row['j - 1'])}",
+        f"for t in range({m}):\n    for j in range({m - 1} - t):\n"
+        f"        {row['j']} = T.max({row['j']}, {row['j + 1']})",
+        f"for j in range({m}):\n    {s[0]} = {fold(s[0] + ' * 2 + ' + row['j'])}\n    {rows['b', 'c', 'j']} = {s[0]}",
+        f"for j in range({m}):\n    {s[0]} += {row['j']} * {data['b', 0, 'j']}\n{s[0]} = {fold(s[0])}",
+        f"for j in range({m}):\n    if {row['j']} > {s[0]}:\n        {row[f'{m - 1} - j']} = {s[0]}",
+        f"{row[f'T.int32({s[0]}) % {m}']} = {w.number(2)}",
+    ]
+    ends = [
+        f"{totals[0]} += {s[0]}",
+        f"{totals[1]} = T.max({totals[1]}, {row[1]} + {s[0]})",
+        f"for j in range({m}):\n    {totals['j']} += {row['j']}",
+        f"if {s[0]} > 0:\n    {totals[f'T.int32({row[0]}) % {m}']} += {s[0]}",
+        f"{s[0]} = {fold(s[0] + ' + ' + totals[2])}",
+    ]
+    for text in (*rng.choices(sweeps, k=rng.randint(1, 3)), *rng.sample(ends, rng.choice([0, 0, 1, 1, 2]))):
+        w.write(text)
+    w.write(f"{last['b', 'c']} = {s[0]} + {row[0]}")
+    return [rows, last, totals]
+
+
+def sweep_in_place(w):
+    """Loads lie ahead of the store or behind it, at distances that may be known only in the call."""
+    rng, n = w.rng, w.size(9, 40, 150)
+    x, y, shifts = w.tensor(2, w.extent(f"2 * {n} + 12")), w.tensor(n), w.tensor(3, dtype="int32")
+    w.enter("for t in range(3):")
+    w.write(f"d = {shifts['t']} % 7 - 3")
+    at = rng.choice(["i + 6", "i + 6", f"{n} + 5 - i", "2 * i + 6"])
+    ahead = rng.choice(["+", "+", "-"])
+    loads = [x[rng.choice([0, 0, 0, "t % 2"]), f"{at} {ahead} {rng.choice([0, 1, 2, 5, 'd'])}"] for _ in range(3)]
+    store = f"{x[0, at]} = {rng.choice([w.folded(f'{loads[0]} - {loads[1]} * 2'), f'T.max({x[0, at]}, {loads[0]})'])}"
+    other = f"{y['i']} = {loads[2]}"
+    body = rng.choice([[store], [store], [other, store], [store, other], [f"if {y['i']} > 0:", f"    {store}"]])
+    w.write("\n    ".join([f"for i in range({n}):", *body]))
+    return [x, y]

@@ -19,8 +19,9 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.cpu.catalog import Catalog
 from loopwright.tuning.auto.cpu.nests.outer_loops import share_outer_loop
 from loopwright.tuning.auto.cpu.pricing import Context, Cost
+from loopwright.tuning.auto.cpu.stages.stage_graph import holds_blocks
 from loopwright.tuning.auto.operands import LIKELY_DATA_EXTENT, LIKELY_SIZE, Values, points, value_at
-from loopwright.tuning.auto.plain_block import PlainBlock, by_buffer, summarize
+from loopwright.tuning.auto.plain_block import PlainBlock, by_buffer, middle_values, summarize
 
 #: The points at which a nest that is no box is sampled, and the irrational steps between them along each loop.
 _SAMPLES = 96
@@ -29,7 +30,7 @@ _STEPS = [math.sqrt(prime) % 1 for prime in (2, 3, 5, 7, 11, 13)]
 
 @attrs.define
 class Nest:
-    """`blocks` began under one loop. They hold no loops of their own."""
+    """`blocks` began under one loop. Those that hold loops can be priced, but have no `stage`."""
 
     sch: Schedule
     blocks: list[BlockRV]
@@ -52,7 +53,7 @@ class Nest:
 
     def instances(self, block: BlockRV) -> float:
         limits = split_condition(self.sch.get(block).predicate)[0]
-        return count_points(self.loops(block), limits, self.context.sizes)
+        return count_points(self.loops(block), limits, middle_values(self.sch, block, self.context.sizes))
 
     def prices(self) -> list[float]:
         """The cycles of each block under its cheapest plan, once a loop that they share has its threads."""
@@ -63,6 +64,10 @@ class Nest:
             return [self._price(block) for block in self.blocks]
 
     def _price(self, block: BlockRV) -> float:
+        if holds_blocks(self.sch.get(block)):
+            context = self.context.at(self.sch, block, 0)
+            inner = Nest(self.sch, self.sch.get_child_blocks(block), self.catalog, context)
+            return self.instances(block) * sum(map(inner._price, inner.blocks))
         stage, loops = self.stage(block), self.loops(block)
         if not points(stage.axes):
             return self.instances(block) * stage.cost
