@@ -22,7 +22,7 @@ from loopwright.backends.runtime.shortcuts import Shortcut, layout_key, remember
 from loopwright.backends.runtime.signature import Array, Signature
 from loopwright.backends.runtime.staging import Staged, pack_results
 from loopwright.backends.targets.cpu import Target, find_obstacle, host_target, is_another_host, runnable_target
-from loopwright.ir.errors import KernelError
+from loopwright.ir.errors import BuildError, KernelError
 from loopwright.ir.expr import ZERO, Buffer, Load
 from loopwright.ir.lazy import cached_property
 from loopwright.ir.stmt import Block, PrimFunc, Store, sequence
@@ -117,7 +117,7 @@ class CpuKernel(Kernel):
         """The same code, with a `func` that only says which parameters it writes. It pickles quickly, to be called."""
         written = [(x, (ZERO,) * len(x.shape)) for x in self.func.params if x in self._signature.outputs]
         stores = sequence(Store(x, at, Load(x, at)) for x, at in written if isinstance(x, Buffer))
-        return CpuKernel(attrs.evolve(self.func, body=Block("root", (), (), stores)), self.target, self._binary)
+        return _BareKernel(attrs.evolve(self.func, body=Block("root", (), (), stores)), self.target, self._binary)
 
     def __repr__(self) -> str:
         return f'<Kernel {self._signature} for "{self.target}">'
@@ -154,6 +154,13 @@ class CpuKernel(Kernel):
         if key is not None and staged.allocated and tuple(staged.allocated) == self.func.params[len(positional) :]:
             remember(self._shortcuts, key, Shortcut(loaded, self._signature, staged.allocated))
         return staged.finish()
+
+
+class _BareKernel(CpuKernel):
+    """Its `func` is not its program, so building that again would give a kernel that does nothing."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_bare, super().__reduce__()[1]
 
 
 class FrozenCpuKernel(FrozenKernel):
@@ -209,3 +216,11 @@ def _restore(script: str, name: str, target: Target, fingerprint: tuple[str, ...
         return CpuKernel(func, target, Binary.from_bytes(data))
     target = host_target() if is_foreign else target
     return CpuKernel(func, target, compile_function(func, target))
+
+
+def _restore_bare(script: str, name: str, target: Target, fingerprint: tuple[str, ...], data: bytes) -> Kernel:
+    func = restore_function(script, name)
+    if is_another_host(target) or fingerprint != _fingerprint(Signature.of(func)):
+        cause = f"the code of {name} comes from a process with another CPU, or another version of loopwright"
+        raise BuildError(f"{cause}; if loopwright was changed meanwhile, start again")
+    return _BareKernel(func, target, Binary.from_bytes(data))

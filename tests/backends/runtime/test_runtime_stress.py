@@ -227,3 +227,12 @@ def test_dropped_kernels_give_their_memory_back():
         print((sizes[-1] - sizes[19]) / 100)
     """
     assert float(run_python(code)) < 100e6 / 2000
+
+
+def test_code_without_its_program_is_refused_by_another_compiler_and_not_built_as_nothing(monkeypatch):
+    stored, x = pickle.dumps(lw.build(subtract()).without_program()), np.ones((2, 3), "float32")
+    pickle.loads(pickle.dumps(pickle.loads(stored)))(3 * x, x, out := np.zeros_like(x))
+    np.testing.assert_array_equal(out, 2 * x)
+    monkeypatch.setattr(kernel_module, "compiler_version", lambda: "another")
+    with pytest.raises(lw.BuildError, match="another version of loopwright"):
+        pickle.loads(stored)
