@@ -120,7 +120,8 @@ class Privatizing:
         """Refuse if anything in the loops, but the update itself, may see an accumulator."""
         for component in self.reduction.components:
             buffer = component.accumulator.buffer
-            uses = [use for use in self.stage.accesses.under(self.loops[0]) if use.buffer is buffer and not use.in_init]
+            inside = self.stage.accesses.under(self.loops[0], [buffer])
+            uses = [use for use in inside if not (use.in_init and use.is_under(self.block))]  # Its own init is hoisted.
             updates = find_inplace_updates(uses) if component.operands else [u for u in uses if u.is_under(self.update)]
             conflict = find_meeting_operand([use for use in uses if use not in updates], updates, self.depth)
             if conflict or not updates:

@@ -52,6 +52,15 @@ def test_an_accumulator_that_is_seen_or_ordered_is_refused(ends, block, cause):
     assert_refused(sch, lambda: sch.privatize(block, outer), DataflowError, cause)
 
 
+@pytest.mark.parametrize("init", ["z[vi] = y[0]", "y[0] = 1"])
+def test_the_init_of_another_block_may_not_touch_the_accumulator(init):
+    head = ["for k in range(5):", '    with T.block("z"):', '        vi, vk = T.axis.remap("SR", [i, k])']
+    body = ["with T.init():", f"    {init}", "z[vi] += a[vi, vk]"]
+    _, sch = totals("y[0] += s[0]", *head, *(" " * 8 + line for line in body))
+    (outer,) = sch.get_loops("y")
+    assert_refused(sch, lambda: sch.privatize("y", outer), DataflowError, "still accumulating")
+
+
 def test_the_loop_must_hold_the_block():
     _, sch = totals("y[0] += s[0]")
     inner = sch.get_loops("s_1")[1]
