@@ -334,3 +334,26 @@ def test_a_row_of_a_few_vectors_of_any_size_is_not_padded_to_a_wide_tile(dtype):
         return sum(nest.cycles for nest in inspect_nests(func, AVX512, {"m": 2000, "n": n, "k": 300}))
 
     assert cycles(lanes + 1) < 0.7 * cycles(4 * lanes)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512], ids=["avx2", "avx512"])
+@pytest.mark.parametrize("update", ["y[i] = T.exp(x[i])", "y[0] += x[i] * x[i]"], ids=["elementwise", "sum"])
+def test_a_vector_of_symbolic_length_gets_threads_only_when_it_is_long(update, target):
+    func = lw.auto_schedule(program("x[n]:float32 y[n]:float32", f"for i in range(n):\n    {update}"), target).mod[
+        "main"
+    ]
+    short, long = (max(facts.tasks for facts in inspect_nests(func, target, {"n": n})) for n in (1000, 10**6))
+    assert short == 1 and long >= 4 * target.cores
+
+
+def test_an_update_across_symbolic_rows_keeps_its_accumulators_in_registers():
+    func = program(
+        "p[n, k]:float32 y[n, m]:float32", "for i, j, r in T.grid(n, m, k):\n    y[i, j] += p[i, r] * p[i, r]"
+    )
+    sch, sizes = lw.auto_schedule(func, AVX512), {"n": 300, "m": 400, "k": 64}
+    hottest = max(inspect_nests(sch.mod["main"], AVX512, sizes), key=lambda facts: facts.cycles)
+    assert not hottest.accumulators_in_memory
+    p, y = arguments_for(func, **sizes)
+    expected = y + (p * p).sum(1, keepdims=True)
+    lw.build(sch)(p, y)
+    np.testing.assert_array_equal(y, expected)

@@ -17,6 +17,7 @@ from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.choices import choose_flag
 from loopwright.tuning.auto.cpu.arranging import Arranger, Outcome
 from loopwright.tuning.auto.cpu.catalog import Catalog
+from loopwright.tuning.auto.cpu.likely_sizes import guess_sizes
 from loopwright.tuning.auto.cpu.nests.outer_loops import share_outer_loop
 from loopwright.tuning.auto.cpu.nests.restructuring import restructure_nests
 from loopwright.tuning.auto.cpu.pricing import Context
@@ -48,13 +49,16 @@ class CpuScheduler:
         arranger = Arranger(sch, self._catalog, shaped)
         uses = find_uses(sch.get(root))
         sizes = self._sizes if self._sizes and choose_flag(sch, False, FOR_SIZES) else {}
-        context = Context(self._target, self._target.cores, sizes, constants, uses.writes - uses.reads)
-        self._schedule_scope(sch, root, arranger, context)
+        likely = sizes or guess_sizes(sch.mod[sch.function_name()])
+        context = Context(self._target, self._target.cores, likely, constants, uses.writes - uses.reads)
+        self._schedule_scope(sch, root, arranger, context, makes_versions=not sizes)
         return attrs.evolve(
             arranger.outcome, notes=arranger.slow_nests.notes(sch.mod[sch.function_name()], shaped, self._target)
         )
 
-    def _schedule_scope(self, sch: Schedule, scope: BlockRV, arranger: Arranger, context: Context) -> None:
+    def _schedule_scope(
+        self, sch: Schedule, scope: BlockRV, arranger: Arranger, context: Context, makes_versions: bool = False
+    ) -> None:
         def open_blocks() -> list[BlockRV]:
             return [block for block in sch.get_child_blocks(scope) if arranger.is_open(block)]
 
@@ -72,7 +76,8 @@ class CpuScheduler:
         if separate_planes(sch, graph, self._catalog, context):
             graph = read_graph()
         group_stages(sch, graph, self._catalog, context)
-        arranger.assumed |= version_stages(sch, graph, self._catalog, context)
+        if makes_versions:
+            arranger.assumed |= version_stages(sch, graph, self._catalog, context)
         for block in open_blocks():
             if not arranger.is_open(block):
                 continue

@@ -39,6 +39,7 @@ _SHRINKING = {
     "_LAUNCH_WORK": 100,
     "_REAL_WORK": 100,
     "LIKELY_SIZE": 27,
+    "_ENOUGH_POINTS": 1000,
     "_SLIDING_ROWS": 16,
     "_STRIP_ROWS": 16,
     "RAMP_BYTES": 16,

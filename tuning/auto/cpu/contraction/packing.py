@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from loopwright.ir.analysis.declared_regions import touched_buffers
@@ -97,10 +98,19 @@ def write_back(sch: Schedule, tile: RegisterTile, epilogue: BlockRV | None, loop
     stage, output = tile.stage, tile.stage.outputs[0]
     is_turned = output.stride(tile.along) != 1 and len(stage.outputs) == 1
     finishers: list[BlockRV] = []
+
+    def cache_in_place(turns: bool) -> None:
+        reads, (written, *_) = touched_buffers(sch.get(stage.handle))
+        if written not in reads:
+            raise Refusal(f"the block does not list {written.name} as read")
+        copies = sch.cache_inplace_at(loop, stage.handle, reads.index(written), "global")
+        if turns:
+            _put_lanes_last(sch, tile, touched_buffers(sch.get(stage.handle))[1][0])
+        finishers.extend(copies)
+
     if any(each.buffer is output.buffer for each in stage.inputs):
         # The compiler cannot tell the accumulators from the operands in their buffer, and would store them each time.
-        read = touched_buffers(sch.get(stage.handle))[0].index(output.buffer)
-        sch.attempt(lambda: finishers.extend(sch.cache_inplace_at(loop, stage.handle, read, "global")))
+        sch.attempt(partial(cache_in_place, False))
         return finishers
 
     def attach(block: BlockRV) -> None:
@@ -112,7 +122,10 @@ def write_back(sch: Schedule, tile: RegisterTile, epilogue: BlockRV | None, loop
     # At an edge that only a call knows, accumulators in the output itself would go through masked stores.
     needs_cache = is_turned or (tile.along.is_symbolic and len(stage.outputs) == 1)
     if not (epilogue is not None and sch.attempt(lambda: attach(epilogue))) and needs_cache:
-        sch.attempt(lambda: attach(sch.cache_write(stage.handle, 0, "global")))
+        is_cached = sch.attempt(lambda: attach(sch.cache_write(stage.handle, 0, "global")))
+        # An update with no init. Rows a symbolic distance apart would be gathered and scattered for each term.
+        if not is_cached and is_turned and any(axis.is_symbolic for axis in stage.spatial):
+            sch.attempt(partial(cache_in_place, True))
     return finishers
 
 

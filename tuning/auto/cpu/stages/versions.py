@@ -64,8 +64,6 @@ class _Version:
 
 def version_stages(sch: Schedule, graph: StageGraph, catalog: Catalog, context: Context) -> dict[object, Values]:
     """Gives the sizes that each new scope is to be scheduled for, by its identity."""
-    if context.sizes or not graph.is_root:
-        return {}
     wanted = [
         (number, version)
         for number in range(len(graph.blocks))
