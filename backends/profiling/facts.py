@@ -43,7 +43,7 @@ Sizes = Mapping[str, int] | Mapping[Var, int]
 _HOT_SHARE = 0.1
 #: A guard that holds in fewer of a loop's iterations, as at a border, is no part of its chains and its pressure.
 _USUAL_SHARE = 0.2
-#: The micro-operations that a core can have waiting, so that the chains of short loops overlap.
+#: The micro-operations that a core can have waiting behind the loop that it is in, so that short loops' chains overlap.
 _WINDOW = 96
 #: What a spill adds to the chain of the value that it hits.
 _SPILL_LATENCY = 10

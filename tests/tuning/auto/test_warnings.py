@@ -23,7 +23,7 @@ def notes(func, **options):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("x[i] = x[i - 1] * x[i] + 1", '"x" runs scalar and on one thread: each iteration of i reads what an earlier'),
+        ("x[i] = x[i - 1] * x[i] + 1", '"x" runs scalar and on one thread: each iteration of i reads what another'),
         ("y[x[i]] = i", '"y" runs scalar and on one thread: data decides where it stores'),
         ("y[0] = y[0] * 3 + x[i]", "its update is not known to allow its terms in another order"),
         ("x[i] = y[i - 1] * 3; y[i] = x[i] // 7", '"x", "y" run scalar and on one thread: they could not be separated'),

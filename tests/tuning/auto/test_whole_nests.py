@@ -101,10 +101,23 @@ def test_a_whole_nest_keeps_its_results(func):
         assert_matches_interpreter(func, *arguments_for(func, n=size), kernel=lw.build(sch))
 
 
-def test_a_temporary_of_symbolic_size_is_not_copied_for_each_lane():
+@pytest.mark.parametrize("length", ["n", 2000])
+def test_a_temporary_that_may_be_large_is_not_copied_for_each_lane(length):
     with pytest.warns(lw.PerformanceWarning, match="runs scalar"):
-        sch = lw.auto_schedule(distances(512, "n"), AVX2)
+        sch = lw.auto_schedule(distances(512, length), AVX2)
     assert sch.get(sch.get_loops("y")[-1]).var.name == "s"
+
+
+def test_a_nest_whose_lanes_would_take_different_turns_is_reported_as_scalar():
+    body = """
+        for i in range(3000000):
+            s = T.int32(0)
+            for k in range(a[i, 0] % 16):
+                s = s * 3 + a[i, k]
+            y[i] = s
+    """
+    with pytest.warns(lw.PerformanceWarning, match="runs scalar"):
+        lw.auto_schedule(program("a[3000000, 16] y[3000000]", body), AVX2)
 
 
 @both_widths

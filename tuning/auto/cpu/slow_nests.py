@@ -89,7 +89,7 @@ class SlowNests:
     def _notes_on_blocks(self, func: PrimFunc, target: Target) -> Iterator[str]:
         """The compiler vectorizes some loops that no step may, such as those that only read ahead of their stores."""
         for each in self._blocks:
-            alone = (x for x in _nests_of(func, each.nest) if sum(isinstance(y, Block) for y in walk(x)) == 1)
+            alone = filter(_holds_one_block, _nests_of(func, each.nest))
             is_scalar = each.is_scalar and not any(_gets_vectors(func, nest, target) for nest in alone)
             if is_scalar or each.is_serial:
                 yield _note([each.name], is_scalar, each.is_serial, each.cause)
@@ -109,6 +109,10 @@ class SlowNests:
 
 def _nests_of(func: PrimFunc, var: Var) -> Iterator[For]:
     return (stmt for stmt in statements(func.body.body) if isinstance(stmt, For) and stmt.var is var)
+
+
+def _holds_one_block(nest: For) -> bool:
+    return sum(isinstance(stmt, Block) for stmt in walk(nest)) == 1
 
 
 def _gets_vectors(func: PrimFunc, nest: Stmt, target: Target) -> bool:
@@ -148,7 +152,7 @@ def _note(names: list[str], is_scalar: bool, is_serial: bool, why: str) -> str:
 
 def _why(stage: PlainBlock, outer_cause: str) -> str:
     if carried := [axis.var.name for axis in stage.axes if axis.is_carried and not axis.is_reduce]:
-        return f"each iteration of {' and '.join(carried)} reads what an earlier one wrote"
+        return f"each iteration of {' and '.join(carried)} reads what another one writes"
     if stage.is_scatter:
         return "data decides where it stores, so any two iterations may collide"
     if outer_cause:

@@ -89,7 +89,7 @@ def _restructure(nest: Nest, is_flat: bool, may_stay: bool) -> WholeNest | None:
             rewrites += propose_separations(nest, number)
             tilings = () if turn else (*propose_time_tiles(nest), *propose_wavefronts(nest))
             options += [(total * share, tiling, []) for share, tiling in tilings]
-        wholes = propose_whole(nest) if may_stay and not turn and total > _NEGLIGIBLE else {}
+        wholes = propose_whole(nest) if may_stay and not turn and total > 2 * LAUNCH_CYCLES else {}
         options += [(cost.cycles, whole, []) for whole, cost in wholes.items()]
         options = sorted([*options, *_price_each(nest, rewrites)], key=lambda option: option[0])
         name = f"{nest.sch.get(nest.blocks[0]).name}.nest{turn}"

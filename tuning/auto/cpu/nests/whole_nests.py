@@ -37,6 +37,8 @@ _SCALAR = 1.5
 _VECTORS = (1, 2)
 #: Enough parts that the threads finish together even where the work grows along the loop, as in a triangle.
 _PARTS_A_CORE = 16
+#: For the temporaries of all the lanes of one thread.
+_MOST_PRIVATE_BYTES = 2**24
 
 
 @attrs.frozen
@@ -50,8 +52,8 @@ class Whole(Rewrite):
     number = 7
 
     shared: int
-    along: int
-    width: int
+    along: int = -1
+    width: int = 0
     parts: int = 0
 
     def apply(self, nest: Nest) -> None:
@@ -82,7 +84,7 @@ def _is_private(func: PrimFunc, buffer: Buffer) -> bool:
 
 
 def propose_whole(nest: Nest) -> dict[Whole, Cost]:
-    """None, unless the iterations of a loop around all the blocks are independent, or only accumulate."""
+    """There are none, unless the iterations of a loop around all the blocks are independent, or only accumulate."""
     first = nest.loops(nest.blocks[0])[0]
     key = "whole", nest.sch.mod[nest.sch.function_name()], first, *nest.context.sizes.items()
     return nest.catalog.remember(key, lambda: dict(_Pricer(nest, first).offers()))
@@ -105,24 +107,30 @@ class _Pricer:
             return
         written = (buffer for buffer, uses in self._uses.items() if any(use.is_write for use in uses))
         lanes = min(context.target.lanes(buffer.dtype) for buffer in written)
-        if facts.lanes_used * lanes > _SCALAR:
-            yield plain, self._cost(plain, facts)
-        # Every lane has its own temporaries, so a size that is not known could take far more memory than the program's.
-        is_fixed = not any(to_index(size).terms for buffer in self._private for size in buffer.shape)
-        if free and is_fixed and facts.lanes_used < _FULL:
+        found: dict[Whole, NestFacts | None] = {plain: facts}
+        if free and facts.lanes_used < _FULL:
             for whole in (attrs.evolve(plain, along=free[-1], width=count * lanes) for count in _VECTORS):
-                if whole.width < 2 * self._extent(whole.along) and (facts := self._inspect(whole)):
-                    yield whole, self._cost(whole, facts)
+                if whole.width < 2 * self._extent(whole.along) and self._has_room(whole.width):
+                    found[whole] = self._inspect(whole)
+        for whole, each in found.items():
+            if each is not None and each.lanes_used * lanes > _SCALAR:
+                yield whole, self._cost(whole, each)
+
+    def _has_room(self, lanes: int) -> bool:
+        """Whether each of so many lanes can have its own temporaries. A symbolic size could take any memory."""
+        is_fixed = not any(to_index(size).terms for buffer in self._private for size in buffer.shape)
+        return is_fixed and lanes * sum(_bytes(buffer, {}) for buffer in self._private) <= _MOST_PRIVATE_BYTES
 
     def _share(self, free: Sequence[int]) -> Whole | None:
         """Threads on the outermost `free` loop that keeps them busy, or else on parts of a reduction."""
         context = self._nest.context
         if free:
-            shared = max(free, key=lambda depth: context.speedup(self._extent(depth)) > 0.85 * context.threads)
-            return Whole(shared if context.threads > 1 else -1, -1, 0)
+            even = (depth for depth in free if context.speedup(self._extent(depth)) > 0.85 * context.threads)
+            shared = next(even, free[0])
+            return Whole(shared if context.threads > 1 else -1)
         parts = min(_PARTS_A_CORE * context.threads, self._extent(0))
         is_small = 0 < self._result_bytes() * parts <= context.target.l2_bytes
-        return Whole(0, -1, 0, parts) if context.threads > 1 and parts > 1 and is_small else None
+        return Whole(0, parts=parts) if context.threads > 1 and parts > 1 and is_small else None
 
     def _result_bytes(self) -> int:
         blocks = (self._nest.sch.get(block) for block in _find_reductions(self._nest))
@@ -133,7 +141,7 @@ class _Pricer:
 
     def _is_free(self, depth: int) -> bool:
         with self._nest.sch.trial():
-            return self._extent(depth) > 1 and self._nest.sch.attempt(partial(Whole(depth, -1, 0).apply, self._nest))
+            return self._extent(depth) > 1 and self._nest.sch.attempt(partial(Whole(depth).apply, self._nest))
 
     def _inspect(self, whole: Whole) -> NestFacts | None:
         nest = self._nest.copy()
