@@ -62,3 +62,14 @@ def test_a_fast_nest_is_not(func):
 def test_a_sweep_that_the_compiler_vectorizes_is_not_called_scalar():
     (note,) = notes(program(VECTORS, "for i in range(3999999):\n    x[i] = x[i] + x[i + 1]"))
     assert '"x" runs on one thread' in note
+
+
+def test_recurrences_that_the_compiler_runs_side_by_side_get_no_warning():
+    body = """
+        for f in range(256):
+            last, before = T.int32(0), T.int32(0)
+            for t in range(40000):
+                last, before = x[t] + f * last - before, last
+            y[f] = last
+    """
+    assert not notes(program("x[40000] y[256]", body))

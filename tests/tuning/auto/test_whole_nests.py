@@ -28,6 +28,24 @@ def distances(count, length):
     )
 
 
+def subsequences(count, length):
+    """Only the block that stores `corner` reads it."""
+    return program(
+        f"a[{count}, {length}] b[{length}] y[{count}]",
+        f"""
+        for s in range({count}):
+            row = np.zeros({length + 1}, np.int32)
+            for i in range({length}):
+                corner = T.int32(0)
+                for j in range({length}):
+                    above = row[j + 1]
+                    row[j + 1] = corner + 1 if a[s, i] == b[j] else max(above, row[j])
+                    corner = above
+            y[s] = row[{length}]
+        """,
+    )
+
+
 def eliminations(count, size):
     return program(
         f"m[{count}, {size}, {size}]:float32 y[{count}]:float32",
@@ -77,8 +95,8 @@ def pair_totals(count, axes):
 @both_widths
 @pytest.mark.parametrize(
     "func",
-    [distances(512, 40), eliminations(20000, 5), variances(2000000, 12), pair_totals(3000, 3)],
-    ids=["distances", "eliminations", "variances", "pair_totals"],
+    [distances(512, 40), subsequences(512, 90), eliminations(20000, 5), variances(2000000, 12), pair_totals(3000, 3)],
+    ids=["distances", "subsequences", "eliminations", "variances", "pair_totals"],
 )
 def test_a_nest_gets_threads_and_lanes_without_large_temporaries(func, target):
     with warnings.catch_warnings():

@@ -77,13 +77,14 @@ def _graph_cycles(sch: Schedule, stage: PlainBlock, context: Context, offer: Off
     own = {stmt.var for stmt in walk(nest) if isinstance(stmt, For)} | {axis.var for axis in stage.axes}
     symbols = {*size_variables(func), *func.params}
     outer = {var: integer(value) for var, value in stage.values.items() if var not in own and var not in symbols}
-    facts = inspect_alone(func, substitute_stmt(nest, outer), {operand.buffer for operand in stage.operands}, context)
+    nest, shared = substitute_stmt(nest, outer), {*func.params, *(operand.buffer for operand in stage.operands)}
+    facts = inspect_alone(func, nest, tuple(x for x in _passed_buffers(nest) if x not in shared), context)
     return offer.cost.compute if facts is None else facts.cycles
 
 
-def inspect_alone(func: PrimFunc, nest: Stmt, shared: set[Buffer], context: Context) -> NestFacts | None:
-    """The facts of one nest of `func`, if it compiles by itself. The `shared` buffers are no temporaries of its own."""
-    alone = _as_function(func, nest, shared)
+def inspect_alone(func: PrimFunc, nest: Stmt, private: tuple[Buffer, ...], context: Context) -> NestFacts | None:
+    """The facts of one nest of `func`, if it compiles by itself. Only the `private` buffers are its temporaries."""
+    alone = _as_function(func, nest, private)
     sizes = {var: context.sizes.get(var, LIKELY_SIZE) for var in size_variables(func)}
     try:
         return inspect_nest(alone, alone.body.body, context.target, sizes)
@@ -98,17 +99,17 @@ def _without(stmt: Stmt, identities: set[object]) -> Stmt:
     return stmt.with_children(children) if any(map(statements, children)) or not children else Seq(())
 
 
-def _as_function(func: PrimFunc, nest: Stmt, shared: set[Buffer]) -> PrimFunc:
-    """A function of `nest` alone. Only a new buffer that it both writes and reads is a temporary of its own.
+def _passed_buffers(nest: Stmt) -> set[Buffer]:
+    """Those that `nest` writes, and that one of its blocks only reads."""
+    blocks = [find_uses(stmt) for stmt in walk(nest) if isinstance(stmt, Block)]
+    return {buffer for each in blocks for buffer in each.reads - each.writes} & find_uses(nest).writes
 
-    The values that lets around the nest define become parameters.
-    """
+
+def _as_function(func: PrimFunc, nest: Stmt, private: tuple[Buffer, ...]) -> PrimFunc:
+    """A function of `nest` alone. The values that lets around the nest define become parameters."""
     used = free_variables(*(expr for stmt in walk(nest) for expr in own_expressions(stmt)))
     known = {*func.params, *size_variables(func), *(var for stmt in walk(nest) for var in defined_variables(stmt))}
     scalars = sorted(used - known, key=lambda var: var.name)
     uses = find_uses(nest)
-    blocks = [find_uses(stmt) for stmt in walk(nest) if isinstance(stmt, Block)]
-    passed = {buffer for each in blocks for buffer in each.reads - each.writes} & uses.writes
-    private = tuple(buffer for buffer in passed if buffer not in shared and buffer not in func.params)
     extra = sorted((uses.reads | uses.writes) - {*private, *func.params}, key=lambda buffer: buffer.name)
     return PrimFunc((*func.params, *extra, *scalars), Block("root", (), (), nest, allocations=private), func.name)

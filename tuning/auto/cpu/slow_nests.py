@@ -87,10 +87,10 @@ class SlowNests:
         return [*own, *_notes_on_shaped(func, shaped, target)]
 
     def _notes_on_blocks(self, func: PrimFunc, target: Target) -> Iterator[str]:
-        """The compiler vectorizes some loops that no step may, such as those that only read ahead of their stores."""
+        """In a nest with no vector loop, the compiler may find one: around a recurrence, or one that reads ahead."""
         for each in self._blocks:
-            alone = filter(_holds_one_block, _nests_of(func, each.nest))
-            is_scalar = each.is_scalar and not any(_gets_vectors(func, nest, target) for nest in alone)
+            unmarked = (nest for nest in _nests_of(func, each.nest) if ForKind.VECTORIZED not in _kinds_in(nest))
+            is_scalar = each.is_scalar and not any(_gets_vectors(func, nest, target) for nest in unmarked)
             if is_scalar or each.is_serial:
                 yield _note([each.name], is_scalar, each.is_serial, each.cause)
 
@@ -111,8 +111,8 @@ def _nests_of(func: PrimFunc, var: Var) -> Iterator[For]:
     return (stmt for stmt in statements(func.body.body) if isinstance(stmt, For) and stmt.var is var)
 
 
-def _holds_one_block(nest: For) -> bool:
-    return sum(isinstance(stmt, Block) for stmt in walk(nest)) == 1
+def _kinds_in(nest: Stmt) -> set[ForKind]:
+    return {stmt.kind for stmt in walk(nest) if isinstance(stmt, For)}
 
 
 def _gets_vectors(func: PrimFunc, nest: Stmt, target: Target) -> bool:
@@ -132,9 +132,8 @@ def _vector_work(stmt: Stmt) -> int:
 
 def _notes_on_shaped(func: PrimFunc, shaped: Collection[object], target: Target) -> Iterator[str]:
     for nest in statements(func.body.body) if shaped else ():
-        inside = list(walk(nest))
-        blocks = [stmt for stmt in inside if isinstance(stmt, Block) and stmt.identity in shaped]
-        kinds = {stmt.kind for stmt in inside if isinstance(stmt, For)}
+        blocks = [stmt for stmt in walk(nest) if isinstance(stmt, Block) and stmt.identity in shaped]
+        kinds = _kinds_in(nest)
         if not blocks or scalar_work(nest, {}) < _WIDTH * _REAL_WORK:
             continue
         is_scalar = ForKind.VECTORIZED not in kinds and not _gets_vectors(func, nest, target)

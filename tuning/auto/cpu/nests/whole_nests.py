@@ -98,7 +98,7 @@ class _Pricer:
         func = nest.sch.mod[nest.sch.function_name()]
         self._values = middle_values(nest.sch, nest.blocks[0], nest.context.sizes)
         self._uses = group_by_buffer(collect_accesses(func).under(first))
-        self._private = {buffer for buffer in self._uses if _is_private(func, buffer)}
+        self._private = tuple(buffer for buffer in self._uses if _is_private(func, buffer))
 
     def offers(self) -> Iterator[tuple[Whole, Cost]]:
         context = self._nest.context
@@ -151,7 +151,7 @@ class _Pricer:
             except Refusal:
                 return None
             func, loop = nest.sch.mod[nest.sch.function_name()], nest.loops(nest.blocks[0])[0]
-        return inspect_alone(func, loop, self._uses.keys() - self._private, nest.context)
+        return inspect_alone(func, loop, self._private, nest.context)
 
     def _cost(self, whole: Whole, facts: NestFacts) -> Cost:
         context, tasks = self._nest.context, whole.parts or self._extent(whole.shared)
