@@ -1,5 +1,6 @@
-"""Programs from fields that the scheduler was not developed on: auto_schedule beside Numba, on the same loops.
+"""Plain loops from other fields than the wide suite's: auto_schedule beside Numba, on the same text.
 
+The scheduler was developed on the group `seen`, and not on `unseen`. A program that leads to a faster schedule moves.
 Numba gets threads on each `prange`, and fast math. loopwright gets the text with plain `range`s.
 """
 
@@ -136,9 +137,140 @@ def time_warping(a: T.Buffer((256, 96), "float32"), b: T.Buffer((96,), "float32"
         cost[s] = table[96, 96]
 
 
-PROGRAMS = (
+def common_subsequence(a: T.Buffer((1000, 80), "uint8"), b: T.Buffer((120,), "uint8"), n: T.Buffer((1000,), "int32")):
+    for s in prange(1000):
+        row = np.zeros(121, np.int32)
+        for i in range(80):
+            corner = np.int32(0)
+            for j in range(120):
+                above = row[j + 1]
+                row[j + 1] = corner + 1 if a[s, i] == b[j] else max(above, row[j])
+                corner = above
+        n[s] = row[120]
+
+
+SEEN = (
     black_scholes, mismatches, shortest_paths, great_circles, polynomial, autocorrelation, life, density, remap,
-    rolling_variance, tridiagonal, time_warping,
+    rolling_variance, tridiagonal, time_warping, common_subsequence,
+)  # fmt: skip
+
+
+def glicko(games: T.Buffer((3, 20000, 30), "float64"), rating: T.Buffer((20000,), "float64")):
+    for p in prange(20000):
+        gain, weight = 0.0, 0.0
+        for k in range(30):
+            g = 1 / math.sqrt(1 + 3 * games[1, p, k] ** 2)
+            expected = 1 / (1 + math.exp(-g * (0.5 - games[0, p, k])))
+            gain += g * (games[2, p, k] - expected)
+            weight += g * g * expected * (1 - expected)
+        rating[p] = gain / (1 + weight)
+
+
+def inside_polygon(p: T.Buffer((2, 50000), "float32"), v: T.Buffer((2, 41), "float32"), n: T.Buffer((50000,), "int32")):
+    for i in prange(50000):
+        crossings = np.int32(0)
+        for k in range(40):
+            if (v[1, k] > p[1, i]) != (v[1, k + 1] > p[1, i]) and p[0, i] < max(v[0, k], v[0, k + 1]):
+                crossings += 1
+        n[i] = crossings
+
+
+def kalman(z: T.Buffer((400, 1500), "float64"), level: T.Buffer((400, 1500), "float64")):
+    for s in prange(400):
+        x, p = 0.0, 1.0
+        for t in range(1500):
+            gain = (p + 0.01) / (p + 0.26)
+            x += gain * (z[s, t] - x)
+            p = (1 - gain) * (p + 0.01)
+            level[s, t] = x
+
+
+def bezier(control: T.Buffer((3000, 8), "float64"), curve: T.Buffer((3000, 32), "float64")):
+    for c in prange(3000):
+        for t in range(32):
+            b = np.empty(8, np.float64)
+            for k in range(8):
+                b[k] = control[c, k]
+            for level in range(7):
+                for k in range(7 - level):
+                    b[k] += t / 31.0 * (b[k + 1] - b[k])
+            curve[c, t] = b[0]
+
+
+def mortgages(terms: T.Buffer((2, 10000), "float64"), interest: T.Buffer((10000,), "float64")):
+    for loan in prange(10000):
+        debt, paid = 100.0, 0.0
+        for _ in range(360):
+            due = debt * terms[0, loan] * 0.004
+            paid += due
+            debt = max(debt + due - 0.5 - terms[1, loan], 0.0)
+        interest[loan] = paid
+
+
+def overlaps(a: T.Buffer((800, 4), "float32"), b: T.Buffer((1000, 4), "float32"), best: T.Buffer((800,), "float32")):
+    for i in prange(800):
+        most = np.float32(0)
+        for j in range(1000):
+            wide = max(min(a[i, 0] + a[i, 2], b[j, 0] + b[j, 2]) - max(a[i, 0], b[j, 0]), np.float32(0))
+            high = max(min(a[i, 1] + a[i, 3], b[j, 1] + b[j, 3]) - max(a[i, 1], b[j, 1]), np.float32(0))
+            most = max(most, wide * high / (a[i, 2] * a[i, 3] + b[j, 2] * b[j, 3] - wide * high))
+        best[i] = most
+
+
+def goertzel(x: T.Buffer((4000,), "float64"), power: T.Buffer((256,), "float64")):
+    for f in prange(256):
+        c, last, before = 2 * math.cos(0.01 * f + 0.1), 0.0, 0.0
+        for t in range(4000):
+            last, before = x[t] + c * last - before, last
+        power[f] = last * last + before * before - c * last * before
+
+
+def ranks(x: T.Buffer((500, 100), "float32"), rank: T.Buffer((500, 100), "int32")):
+    for s in prange(500):
+        for i in range(100):
+            below = np.int32(0)
+            for j in range(100):
+                below += np.int32(x[s, j] < x[s, i])
+            rank[s, i] = below
+
+
+def census(image: T.Buffer((484, 644), "float32"), code: T.Buffer((480, 640), "int32")):
+    for y in prange(480):
+        for x in range(640):
+            bits = np.int32(0)
+            for dy in range(5):
+                for dx in range(5):
+                    bits = np.int32(2 * bits + np.int32(image[y + dy, x + dx] < image[y + 2, x + 2]))
+            code[y, x] = bits
+
+
+def chi_squared(
+    a: T.Buffer((200, 256), "float32"), b: T.Buffer((300, 256), "float32"), d: T.Buffer((200, 300), "float32")
+):
+    for i in prange(200):
+        for j in range(300):
+            total = np.float32(0)
+            for k in range(256):
+                total += (a[i, k] - b[j, k]) ** 2 / (a[i, k] + b[j, k] + np.float32(0.01))
+            d[i, j] = total
+
+
+def likelihood(x: T.Buffer((20000, 16), "float64"), means: T.Buffer((8, 16), "float64"), y: T.Buffer((1,), "float64")):
+    total = 0.0
+    for i in prange(20000):
+        mixture = 0.0
+        for c in range(8):
+            distance = 0.0
+            for k in range(16):
+                distance += (x[i, k] - means[c, k]) ** 2
+            mixture += math.exp(-distance)
+        total += math.log(mixture)
+    y[0] = total
+
+
+UNSEEN = (
+    glicko, inside_polygon, kalman, bezier, mortgages, overlaps, goertzel, ranks, census,
+    chi_squared, likelihood,
 )  # fmt: skip
 
 
@@ -159,11 +291,12 @@ def measure(loops) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add_limits(parser)
-    options, ratios = parser.parse_args(), {}
-    for loops in PROGRAMS:
-        ratios[loops.__name__] = measure(loops)
-        print(f"{loops.__name__:20} {ratios[loops.__name__]:5.2f}x numba", flush=True)
-    return summarize({"others": ratios}, options)
+    options, groups = parser.parse_args(), {"seen": {}, "unseen": {}}
+    for ratios, programs in zip(groups.values(), (SEEN, UNSEEN), strict=True):
+        for loops in programs:
+            ratios[loops.__name__] = measure(loops)
+            print(f"{loops.__name__:20} {ratios[loops.__name__]:5.2f}x numba", flush=True)
+    return summarize(groups, options)
 
 
 if __name__ == "__main__":
