@@ -8,9 +8,8 @@ from __future__ import annotations
 from loopwright.backends.lowering.accumulations import Vectorizable
 from loopwright.backends.lowering.lanes import LaneView
 from loopwright.backends.lowering.nodes import guarded, scalar_edge
-from loopwright.ir.arith.conditions import as_condition
-from loopwright.ir.arith.index import Index, to_index
-from loopwright.ir.expr import Buffer
+from loopwright.ir.arith.index import Index, constant, to_index
+from loopwright.ir.expr import Binary, Buffer
 from loopwright.ir.visit import conjunction, has_while
 
 
@@ -26,7 +25,8 @@ def find_read_ahead(view: LaneView) -> Vectorizable | None:
     if not unknown:
         return Vectorizable(loop.body)
     # A distance may be loaded from an element that exists only if the loop runs.
-    condition = conjunction(as_condition(each) for each in dict.fromkeys([to_index(loop.extent) - 1, *unknown]))
+    margins = dict.fromkeys([to_index(loop.extent) - 1, *unknown])
+    condition = conjunction(Binary("<=", constant(0), margin, "bool") for margin in margins)
     return Vectorizable(loop.body, around=lambda vectors: guarded(condition, vectors, scalar_edge(loop)))
 
 

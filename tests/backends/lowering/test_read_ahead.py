@@ -33,3 +33,11 @@ def test_a_sweep_gives_the_serial_result(body, has_vectors):
     for distance in (-2, 0, 3) if "d" in body else (0,):
         arrays = (random.integers(-99, 99, shape, dtype="int32") for shape in ((2, 120), 120))
         assert_matches_interpreter(func, *arrays, distance)
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_a_distance_that_is_computed_from_data_is_compared_exactly(first):
+    signature = 'x: T.Buffer((120, 3), "int32"), y: T.Buffer((1,), "int64")'
+    func = program(signature, "for i in range(120):\n    x[i, 1] = (x[i, 1] * 3 + x[i, y[0] % 3]) % 97 % 13 // 3")
+    assert any(isinstance(stmt, VectorLoop) for stmt in walk(lower(func, VectorUnit(32, 16, 4)).body))
+    assert_matches_interpreter(func, np.arange(360, dtype="int32").reshape(120, 3), np.array([first]))
