@@ -41,6 +41,7 @@ fuzz: export LOOPWRIGHT_FUZZ_START = $(START)
 fuzz: .venv/ready
 	$(FUZZ) --accesses --count $$(($(N) / 4))
 	$(FUZZ) --borders --count $$(($(N) / 10))
+	$(FUZZ) --lengths --count $$(($(N) / 20))
 	$(FUZZ) --statements --count $$(($(N) / 5))
 	$(FUZZ) --auto --count $$(($(N) / 20))
 	$(FUZZ) --auto --large --count $$(($(N) / 80))

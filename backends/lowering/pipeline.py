@@ -10,6 +10,7 @@ from loopwright.backends.lowering.nodes import Program, VectorUnit
 from loopwright.backends.lowering.passes.add_empty_inits import add_empty_inits
 from loopwright.backends.lowering.passes.check_bounds import check_bounds
 from loopwright.backends.lowering.passes.check_concurrency import check_concurrency
+from loopwright.backends.lowering.passes.check_sizes import check_sizes
 from loopwright.backends.lowering.passes.detach_temporaries import detach_temporaries
 from loopwright.backends.lowering.passes.flatten import flatten
 from loopwright.backends.lowering.passes.hoist_checks import hoist_checks
@@ -48,6 +49,7 @@ CPU_PASSES: tuple[Pass, ...] = (
     shrink_allocations,
     flatten,
     simplify_indices,
+    check_sizes,
     merge_loops,
     partition,
     resolve_guards,

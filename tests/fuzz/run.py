@@ -3,6 +3,7 @@
 python tests/fuzz/run.py --count 20000
 python tests/fuzz/run.py --start 1234 --count 1
 python tests/fuzz/run.py --borders --count 2000
+python tests/fuzz/run.py --lengths --count 2000
 python tests/fuzz/run.py --statements --count 2000
 python tests/fuzz/run.py --auto --count 2000
 python tests/fuzz/run.py --auto --large --count 500
@@ -28,6 +29,7 @@ from support.generators.auto.cases import run_auto_seed
 from support.generators.random_accesses import run_access_seed
 from support.generators.random_bindings import run_gpu_seed
 from support.generators.random_borders import run_border_seed
+from support.generators.random_lengths import run_lengths_seed
 from support.generators.random_schedules import run_seed
 from support.generators.random_statements import run_statement_seed
 from support.verify_lowered import verify_lowered
@@ -104,6 +106,7 @@ def main():
     parser.add_argument("--gpu", action="store_true", help="bind loops, and run them on the GPU simulator")
     parser.add_argument("--accesses", action="store_true", help="strided, masked and recurrent accesses instead")
     parser.add_argument("--borders", action="store_true", help="boundary rules and selections instead")
+    parser.add_argument("--lengths", action="store_true", help="inputs that may be too short for a filter instead")
     parser.add_argument("--statements", action="store_true", help="while loops, scalars, steps and jumps instead")
     parser.add_argument("--auto", action="store_true", help="auto_schedule, and draws from its space, instead")
     parser.add_argument("--large", action="store_true", help="with --auto: programs of millions of iterations")
@@ -111,6 +114,7 @@ def main():
     seeds = range(options.start, options.start + options.count)
     run = run_gpu_seed if options.gpu else run_access_seed if options.accesses else run_seed
     run = run_border_seed if options.borders else run
+    run = run_lengths_seed if options.lengths else run
     run = run_statement_seed if options.statements else run
     run = functools.partial(run_auto_seed, is_large=options.large) if options.auto else run
     campaign = Campaign(run, seeds, time.monotonic() + options.seconds)

@@ -12,16 +12,17 @@ import attrs
 
 from loopwright.backends.lowering.choices import Scope, Settler, find_choices
 from loopwright.backends.lowering.costs import WARM_WORK, likely_extent, work
+from loopwright.backends.lowering.failures import own_checks
 from loopwright.backends.lowering.interior import tightest
 from loopwright.backends.lowering.lanes import is_asked, is_likely_vector
-from loopwright.backends.lowering.nodes import Abort, Failure, Program, guarded, scalar_edge
+from loopwright.backends.lowering.nodes import Abort, Program, guarded, scalar_edge
 from loopwright.ir.arith.conditions import as_condition, split_condition
 from loopwright.ir.arith.index import Index, constant, of_atom, to_index
 from loopwright.ir.arith.ranges import Ranges
 from loopwright.ir.arith.symbolic_bounds import varies
-from loopwright.ir.expr import LOGICAL, Binary, Cast, Expr, Select, Var
+from loopwright.ir.expr import Cast, Expr, Var
 from loopwright.ir.stmt import For, If, Let, Stmt, While
-from loopwright.ir.visit import conjunction, map_children, own_expressions, walk
+from loopwright.ir.visit import conjunction, map_children, walk
 
 
 def hoist_checks(program: Program) -> Program:
@@ -74,22 +75,8 @@ def _at_worst(constraint: Index, loops: tuple[For, ...]) -> Index:
 
 def _certain_checks(stmt: Stmt, loops: tuple[For, ...]) -> Iterator[tuple[Expr, tuple[For, ...]]]:
     """The conditions that `stmt` checks whatever its data are, each with the loops around it."""
-    pending, seen = list(own_expressions(stmt)), set()
-    while pending:
-        if (expr := pending.pop()) in seen:
-            continue
-        seen.add(expr)
-        if isinstance(expr, Select) and isinstance(expr.if_false, Failure):
-            yield expr.condition, loops
-            pending.append(expr.if_true)
-        else:
-            is_lazy = (isinstance(expr, Select) and expr.lazy) or (isinstance(expr, Binary) and expr.op in LOGICAL)
-            pending += expr.operands[:1] if is_lazy else expr.operands
-    if isinstance(stmt, While):
+    yield from ((check, loops) for check in own_checks(stmt))
+    if isinstance(stmt, While) or (isinstance(stmt, If) and not isinstance(stmt.otherwise, Abort)):
         return
-    if isinstance(stmt, If):
-        if not isinstance(stmt.otherwise, Abort):
-            return
-        yield stmt.condition, loops
     for child in stmt.children:
         yield from _certain_checks(child, (*loops, stmt) if isinstance(stmt, For) else loops)

@@ -10,7 +10,7 @@ import pytest
 
 import loopwright as lw
 from loopwright import te
-from loopwright.backends.lowering.passes import hoist_checks, split_borders, unswitch
+from loopwright.backends.lowering.passes import check_sizes, hoist_checks, split_borders, unswitch
 from loopwright.ir.visit import size_variables
 from support.compiled import assert_matches_interpreter, program, small_numbers
 
@@ -156,10 +156,10 @@ def _random_program(rng, height, width):
 
 
 @contextlib.contextmanager
-def _all_warm():
+def all_warm():
     """Programs that the interpreter can follow are too small for the passes that only save masks."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in (hoist_checks, split_borders, unswitch):
+        for module in (check_sizes, hoist_checks, split_borders, unswitch):
             patch.setattr(module, "WARM_WORK", 0)
         yield
 
@@ -173,7 +173,7 @@ def check_border_seed(seed):
     sch = lw.Schedule(func)
     with contextlib.suppress(lw.ScheduleError):
         sch = scheduled(func, rng.choice(list(SCHEDULES)), rng.choice([4, 8, 13, 16, 48]))
-    with _all_warm() if rng.random() < 0.6 else contextlib.nullcontext():
+    with all_warm() if rng.random() < 0.6 else contextlib.nullcontext():
         kernel = lw.build(sch)
     for width in widths[: 1 + is_symbolic]:
         sizes = {var.name: width for var in size_variables(func)}
