@@ -41,7 +41,8 @@ def factor_product(sch: ScheduleCore, block: BlockRV | str, factors: Sequence[in
 
     Factors are numbered from left to right. Their product is summed over the reduction axes that only they use, into
     `<buffer>_product`, and `block` loses those axes and their loops. The result takes the place of the first listed
-    factor. Floats are reassociated, and 16-bit ones are multiplied and summed as float32.
+    factor. Floats are reassociated, and 16-bit ones are multiplied and summed as float32. Listing all the factors takes
+    a sum out of the loops that it does not depend on.
 
     If an axis may be empty and that would show, the two nests become a version for sizes above 0, as by `version`.
 
@@ -118,7 +119,8 @@ class _Contraction:
         """
         entry = self.stage.accesses.entry
         doubtful = [loop for loop in self.loops if not entry.is_nonnegative(to_index(loop.extent) - 1)]
-        meets_zero = is_float(self.element.dtype) and any(self.loop_of[it.var] in doubtful for it in self.summed)
+        may_be_zero = any(self.loop_of[it.var] in doubtful for it in self.summed)
+        meets_zero = may_be_zero and is_float(self.element.dtype) and len(self.listed) < len(self.sum.factors)
         blocks = (partial, find_block(self.remaining_nest()))
         if not doubtful or (not meets_zero and all(profile_of(block, entry).is_in_bounds for block in blocks)):
             return TRUE
@@ -127,6 +129,6 @@ class _Contraction:
 
 def _check_factors(stage: ScopedBlock, found: SumOfProducts, chosen: list[int]) -> None:
     count = len(found.factors)
-    if not 0 < len(set(chosen)) == len(chosen) < count or not set(chosen) <= set(range(count)):
+    if not 0 < len(set(chosen)) == len(chosen) or not set(chosen) <= set(range(count)):
         cause = f"the factors {chosen[:MAX_FACTORS]} are not some of the {count} in {stage}"
-        raise BadArgumentError(cause, f"list different numbers from 0 to {count - 1}, and leave at least one out")
+        raise BadArgumentError(cause, f"list different numbers from 0 to {count - 1}")

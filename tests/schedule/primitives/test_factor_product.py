@@ -68,6 +68,15 @@ def test_any_size_may_be_zero(dtype):
     assert_keeps_result(func, sch, [{name: 3 * (name != empty) for name in "abcde"} for empty in "abcde-"])
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_all_factors_leave_the_loop_that_they_ignore(dtype):
+    nest = stage("y", "i=m j=3 k=n", "y[vi, vj] -= A[vi, vk] * A[vi, vk]", kinds="SSR", init="y[vi, vj] = vj")
+    sch = checked(func := program(f"A[m, n]:{dtype} y[m, 3]:{dtype}", nest))
+    norms = sch.factor_product("y", [0, 1])
+    assert [[sch.get(loop).var.name for loop in sch.get_loops(x)] for x in (norms, "y")] == [["i", "k"], ["i", "j"]]
+    assert_keeps_result(func, sch, [{"m": 2, "n": 5}, {"m": 2, "n": 0}, {"m": 0, "n": 2}])
+
+
 def test_an_empty_sum_does_not_meet_an_infinite_factor():
     sch = checked(lw.ops.einsum("ij,jk,k->i", (2, "n"), ("n", 3), (3,)))
     sch.factor_product("out", [0, 1])
@@ -100,7 +109,7 @@ def test_partial_sums_of_half_floats_do_not_overflow():
 PRODUCT = "y[vi] += A[vi, vj] * B[vj, vk] * x[vk]"
 
 
-@pytest.mark.parametrize("factors", [[], [0, 0], [0, 1, 2], [1, 3], [-1, 0]])
+@pytest.mark.parametrize("factors", [[], [0, 0], [0, 1, 2, 3], [1, 3], [-1, 0]])
 def test_bad_factors_are_refused(factors):
     sch = checked(summed(PRODUCT))
     assert_refused(sch, lambda: sch.factor_product("y", factors), BadArgumentError, "not some of the 3")

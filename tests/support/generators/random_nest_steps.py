@@ -69,7 +69,7 @@ def factor_product(sch, pick):
         return len(found.factors) if found else 0
 
     block = pick.prefer(lambda block: count(block) > 1)
-    sch.factor_product(block, pick.rng.sample(range(count(block)), pick.one_of(range(1, count(block)))))
+    sch.factor_product(block, pick.rng.sample(range(count(block)), pick.one_of(range(1, count(block) + 1))))
 
 
 @step(1)

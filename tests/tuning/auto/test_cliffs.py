@@ -357,3 +357,13 @@ def test_an_update_across_symbolic_rows_keeps_its_accumulators_in_registers():
     expected = y + (p * p).sum(1, keepdims=True)
     lw.build(sch)(p, y)
     np.testing.assert_array_equal(y, expected)
+
+
+def test_the_norm_of_a_row_is_summed_once_for_all_its_pairs():
+    p, q = te.placeholder((60, 32), name="p"), te.placeholder((80, 32), name="q")
+    dots = total((60, 80), 32, lambda i, j, k: p[i, k] * q[j, k], "dots")
+    norms = total((60, 80), 32, lambda i, j, k: p[i, k] * p[i, k], "norms")
+    func = te.create_prim_func([p, q, te.compute((60, 80), lambda i, j: dots[i, j] / norms[i, j], "out")])
+    sch = lw.auto_schedule(func, AVX2)
+    assert sum(count for name, count in instances(sch).items() if name.startswith("norms")) < 2 * 60 * 32
+    lw.verify(lw.auto_schedule(func))

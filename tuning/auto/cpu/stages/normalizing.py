@@ -1,4 +1,4 @@
-"""Bringing a product of many factors into the form that templates see: two factors to a block."""
+"""Bringing a sum of products into the form that templates see: two factors to a block, and no sum made twice."""
 
 from __future__ import annotations
 
@@ -8,27 +8,48 @@ from typing import Any
 import numpy as np
 
 from loopwright.ir.visit import free_variables
+from loopwright.schedule.errors import Refusal
 from loopwright.schedule.handles import BlockRV
 from loopwright.schedule.rewrite.sums import find_sum_of_products
 from loopwright.schedule.schedule import Schedule
 from loopwright.tuning.auto.cpu.stages.stage_graph import StageGraph
 from loopwright.tuning.auto.operands import Values, estimate, points
-from loopwright.tuning.auto.plain_block import find_stage
+from loopwright.tuning.auto.plain_block import PlainBlock, find_stage
 
 #: NumPy names at most this many axes, and searches all orders of at most this many factors in good time.
 _MOST_AXES, _MOST_SEARCHED_FACTORS = 52, 5
 #: NumPy refuses an array whose size has more bits than this, even a broadcast one.
 _MOST_BITS = 59
+#: A sum of this many terms costs no more than a trip through memory.
+_FEW_TERMS = 4
 
 
 def order_contractions(sch: Schedule, graph: StageGraph) -> bool:
-    """Contract each product of three or more factors pair by pair. Gives whether there was one."""
+    """Contract each product of three or more factors pair by pair, and make equal sums once. Gives whether any was."""
     is_changed = False
     for number, block in enumerate(graph.blocks):
         stage = graph.plain(number)
+        if stage is not None and _repeats_its_sums(stage) and (whole := _sum_once(sch, block)):
+            block, is_changed = whole, True
         if stage is not None and len(stage.inputs) > 2 and len(stage.reduce) > 1:
             is_changed |= _order_contraction(sch, block, stage.values)
     return is_changed
+
+
+def _repeats_its_sums(stage: PlainBlock) -> bool:
+    """Whether the terms ignore a spatial axis, as does the norm of a row inside a loop over pairs of rows."""
+    idle = (x for x in stage.spatial if x not in stage.valued and not any(each.uses(x) for each in stage.inputs))
+    return points(stage.reduce) > _FEW_TERMS and points(idle) > 1
+
+
+def _sum_once(sch: Schedule, block: BlockRV) -> BlockRV | None:
+    """The new block that makes the sums."""
+    if (product := find_sum_of_products(sch.get(block))) is None:
+        return None
+    try:
+        return sch.factor_product(block, list(range(len(product.factors))))
+    except Refusal:
+        return None
 
 
 def _order_contraction(sch: Schedule, block: BlockRV, values: Values) -> bool:
