@@ -208,19 +208,23 @@ def _fingerprint(signature: Signature) -> tuple[str, ...]:
     return compiler_version(), *(var.name for var in signature.sizes)
 
 
+def _fits(func: PrimFunc, target: Target, fingerprint: tuple[str, ...]) -> bool:
+    """Whether stored code can run in this process as it is."""
+    return not is_another_host(target) and fingerprint == _fingerprint(Signature.of(func))
+
+
 def _restore(script: str, name: str, target: Target, fingerprint: tuple[str, ...], data: bytes) -> Kernel:
     """Unpickle a kernel. It is built again if another release made it, or if it was for the host of another machine."""
     func = restore_function(script, name)
-    is_foreign = is_another_host(target)
-    if not is_foreign and fingerprint == _fingerprint(Signature.of(func)):
+    if _fits(func, target, fingerprint):
         return CpuKernel(func, target, Binary.from_bytes(data))
-    target = host_target() if is_foreign else target
+    target = host_target() if is_another_host(target) else target
     return CpuKernel(func, target, compile_function(func, target))
 
 
 def _restore_bare(script: str, name: str, target: Target, fingerprint: tuple[str, ...], data: bytes) -> Kernel:
     func = restore_function(script, name)
-    if is_another_host(target) or fingerprint != _fingerprint(Signature.of(func)):
+    if not _fits(func, target, fingerprint):
         cause = f"the code of {name} comes from a process with another CPU, or another version of loopwright"
         raise BuildError(f"{cause}; if loopwright was changed meanwhile, start again")
     return _BareKernel(func, target, Binary.from_bytes(data))

@@ -8,8 +8,9 @@ from __future__ import annotations
 from loopwright.backends.lowering.accumulations import Vectorizable
 from loopwright.backends.lowering.lanes import LaneView
 from loopwright.backends.lowering.nodes import guarded, scalar_edge
-from loopwright.ir.arith.index import Index, constant, to_index
-from loopwright.ir.expr import Binary, Buffer
+from loopwright.ir.arith.conditions import compare
+from loopwright.ir.arith.index import Index, to_index
+from loopwright.ir.expr import Buffer
 from loopwright.ir.visit import conjunction, has_while
 
 
@@ -26,7 +27,7 @@ def find_read_ahead(view: LaneView) -> Vectorizable | None:
         return Vectorizable(loop.body)
     # A distance may be loaded from an element that exists only if the loop runs.
     margins = dict.fromkeys([to_index(loop.extent) - 1, *unknown])
-    condition = conjunction(Binary("<=", constant(0), margin, "bool") for margin in margins)
+    condition = conjunction(compare("<=", 0, margin) for margin in margins)
     return Vectorizable(loop.body, around=lambda vectors: guarded(condition, vectors, scalar_edge(loop)))
 
 

@@ -14,8 +14,9 @@ _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "==",
 
 
 def compare(op: str, a: Index | int, b: Index | int) -> Expr:
-    """The condition `a op b`."""
-    return Binary(op, (constant(0) + a).compact(), (constant(0) + b).compact(), "bool")
+    """The condition `a op b`. A side with data stays an index, since the data alone may have another type."""
+    first, second = (side if side.has_data else side.compact() for side in (constant(0) + a, constant(0) + b))
+    return Binary(op, first, second, "bool")
 
 
 def negate(condition: Expr, known: dict[Expr, Expr] | None = None) -> Expr:

@@ -44,6 +44,10 @@ _PAGE_BYTES = 4096
 _COLUMN_WALK = 6
 #: How much slower a step is whose lines have to come back from the second cache for each few elements.
 _EVICTED = 3
+#: Tasks keep the threads busy if they gain this share of the number of threads.
+_EVEN = 0.85
+#: Clearing one vector of partial results, and combining it with the others.
+_MERGE_CYCLES = 3
 #: A reduction of at most this many terms is a window, and is unrolled whole.
 WINDOW = 49
 #: The longest stride that is loaded as whole vectors.
@@ -117,6 +121,13 @@ class Context:
         rounds = min(ceildiv(tasks, self.threads), work / self.threads + 1 - 1 / self.threads)
         # With few tasks, a core that is held up cannot leave its share to the others.
         return max(work / rounds * (1 - 0.02 / rounds), 1.0)
+
+    def shares_evenly(self, tasks: int) -> bool:
+        return self.speedup(tasks) > _EVEN * self.threads
+
+    def merging_cycles(self, size: float) -> float:
+        """The stall of combining `size` bytes of partial results, which one thread does while the others wait."""
+        return self.threads * size / self.target.vector_bytes * _MERGE_CYCLES
 
 
 @attrs.frozen

@@ -26,7 +26,7 @@ from loopwright.tuning.auto.cpu.stages.inlining import inline_stages
 from loopwright.tuning.auto.cpu.stages.normalizing import order_contractions
 from loopwright.tuning.auto.cpu.stages.phases import split_stuffed_sums
 from loopwright.tuning.auto.cpu.stages.planes import separate_planes
-from loopwright.tuning.auto.cpu.stages.stage_graph import StageGraph, holds_blocks
+from loopwright.tuning.auto.cpu.stages.stage_graph import StageGraph, holds_blocks, is_root_scope
 from loopwright.tuning.auto.cpu.stages.versions import version_stages
 from loopwright.tuning.auto.operands import Values
 
@@ -63,8 +63,7 @@ class CpuScheduler:
             return [block for block in sch.get_child_blocks(scope) if arranger.is_open(block)]
 
         read_graph = partial(StageGraph, sch, scope, context.sizes, arranger.is_open, self._catalog)
-        is_root = sch.state.scope_root(sch.block_sref(scope)) is None
-        for whole in restructure_nests(sch, open_blocks(), self._catalog, context, is_root):
+        for whole in restructure_nests(sch, open_blocks(), self._catalog, context, is_root_scope(sch, scope)):
             arranger.close(whole)
         graph = read_graph()
         if split_stuffed_sums(sch, graph):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
@@ -88,9 +89,10 @@ class SlowNests:
 
     def _notes_on_blocks(self, func: PrimFunc, target: Target) -> Iterator[str]:
         """In a nest with no vector loop, the compiler may find one: around a recurrence, or one that reads ahead."""
+        gets_vectors = functools.cache(lambda nest: _gets_vectors(func, nest, target))
         for each in self._blocks:
             unmarked = (nest for nest in _nests_of(func, each.nest) if ForKind.VECTORIZED not in _kinds_in(nest))
-            is_scalar = each.is_scalar and not any(_gets_vectors(func, nest, target) for nest in unmarked)
+            is_scalar = each.is_scalar and not any(map(gets_vectors, unmarked))
             if is_scalar or each.is_serial:
                 yield _note([each.name], is_scalar, each.is_serial, each.cause)
 

@@ -27,7 +27,7 @@ def share_outer_loop(sch: Schedule, block: BlockRV, tried: dict[Var, str], conte
         return
     values = middle_values(sch, block, context.sizes)
     for number, loop in enumerate(shared):
-        is_even = context.speedup(estimate(loop.extent, values)) > 0.85 * context.threads
+        is_even = context.shares_evenly(estimate(loop.extent, values))
         is_open = loop.kind is ForKind.SERIAL and loop.var not in tried
         if not is_open or not is_even or scalar_work(loop, values) < 2 * _LAUNCH_WORK:
             continue

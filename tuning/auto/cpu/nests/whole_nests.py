@@ -125,7 +125,7 @@ class _Pricer:
         """Threads on the outermost `free` loop that keeps them busy, or else on parts of a reduction."""
         context = self._nest.context
         if free:
-            even = (depth for depth in free if context.speedup(self._extent(depth)) > 0.85 * context.threads)
+            even = (depth for depth in free if context.shares_evenly(self._extent(depth)))
             shared = next(even, free[0])
             return Whole(shared if context.threads > 1 else -1)
         parts = min(_PARTS_A_CORE * context.threads, self._extent(0))
@@ -157,7 +157,7 @@ class _Pricer:
         context, tasks = self._nest.context, whole.parts or self._extent(whole.shared)
         if whole.shared == whole.along >= 0:
             tasks = ceildiv(tasks, whole.width)
-        merging = context.threads * whole.parts * self._result_bytes() / context.target.vector_bytes * 3
+        merging = context.merging_cycles(whole.parts * self._result_bytes())
         cost = Cost(facts.cycles, self._traffic(whole, context), merging)
         return attrs.evolve(cost, speedup=context.speedup(tasks), launches=facts.parallel_launches)
 

@@ -25,7 +25,7 @@ class StageGraph:
     ) -> None:
         self._sch, self._sizes, self._is_open, self._catalog = sch, sizes, is_open, catalog
         self.blocks = sch.get_child_blocks(scope)
-        self.is_root = sch.state.scope_root(sch.block_sref(scope)) is None
+        self._is_root = is_root_scope(sch, scope)
         self._temporaries = frozenset(sch.get(scope).allocations)
         self._summaries: dict[int, PlainBlock | None] = {}
         self._readers: dict[Buffer, set[int]] = defaultdict(set)
@@ -44,7 +44,7 @@ class StageGraph:
 
     def _summarize(self, block: BlockRV) -> PlainBlock | None:
         work = partial(summarize, self._sch, block, self._sizes)
-        if not self.is_root:  # Its summary depends on the loops around the scope too.
+        if not self._is_root:  # Its summary depends on the loops around the scope too.
             return work()
         nest = (*own_loops(self._sch, block), self._sch.get(block))[0]
         return self._catalog.remember((id(block), nest, *self._sizes.items()), work)
@@ -77,6 +77,10 @@ class StageGraph:
     def note_taken(self, number: int) -> None:
         """The stage has joined a group."""
         self._summaries[number] = None
+
+
+def is_root_scope(sch: Schedule, scope: BlockRV) -> bool:
+    return sch.state.scope_root(sch.block_sref(scope)) is None
 
 
 def holds_blocks(block: Block) -> bool:

@@ -55,6 +55,6 @@ def offer_partial_results(
         if (count := ceildiv(along.extent, size)) > 1:
             inside = attrs.evolve(context.alone(), runs=count)
             part = cheapest(stage.with_extents({along: size}), inside).times(along.extent / size)
-            merging = context.threads * count * results / context.target.vector_bytes * 3
+            merging = context.merging_cycles(count * results)
             cost = Cost(part.compute * 1.05, max(part.traffic, context.pass_cycles(stage) * 1.2), part.stall + merging)
             yield Offer(PartialResults(number_of(stage, along), size), cost.shared(context.speedup(count)))
