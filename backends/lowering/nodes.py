@@ -197,6 +197,10 @@ def scalar_edge(loop: For) -> For:
     return marked(attrs.evolve(loop, kind=ForKind.SERIAL), SCALAR_EDGE)
 
 
+def rarely_run(loop: For) -> For:
+    return marked(attrs.evolve(loop, kind=ForKind.SERIAL), RARE)
+
+
 def marked(loop: For, key: str) -> For:
     return attrs.evolve(loop, annotations={**loop.annotations, key: True})
 

@@ -1,7 +1,7 @@
 """Make the bounds checks that the sizes alone decide once, in front of their nest.
 
 They come from arrays whose lengths have different names, such as an image and the result of a filter. The nest then
-compiles as if it had no checks. Sizes that fail run a plain copy of it, up to the error.
+compiles as if it had no checks. Sizes that fail run a copy that has them, and is not unrolled.
 """
 
 from __future__ import annotations
@@ -13,15 +13,15 @@ from loopwright.backends.lowering.choices import Scope, Settler, atoms_in
 from loopwright.backends.lowering.costs import WARM_WORK, work
 from loopwright.backends.lowering.failures import own_checks
 from loopwright.backends.lowering.interior import tightest
-from loopwright.backends.lowering.nodes import Abort, Program, guarded, scalar_edge
+from loopwright.backends.lowering.nodes import Abort, Program, guarded, rarely_run
 from loopwright.ir.arith.conditions import as_condition, split_condition
 from loopwright.ir.arith.index import (
     Atom,
     Digit,
     Index,
-    Product,
     Quotient,
     Remainder,
+    constant,
     factors_of,
     of_atom,
     product,
@@ -49,14 +49,18 @@ def _visit(stmt: Stmt, scope: Scope) -> Stmt:
     unchecked = nest.without_checks(stmt, scope, ())
     if not nest.demands:
         return stmt
-    plain = rewrite_stmt(stmt, lambda each: scalar_edge(each) if isinstance(each, For) else each)
-    return guarded(conjunction(map(as_condition, tightest(nest.demands))), unchecked, plain)
+    return guarded(conjunction(map(as_condition, tightest(nest.demands))), unchecked, rewrite_stmt(stmt, _rolled))
+
+
+def _rolled(stmt: Stmt) -> Stmt:
+    """The copy keeps its threads and vectors, since a valid call may still need it: a loop may be empty."""
+    return rarely_run(stmt) if isinstance(stmt, For) and not stmt.kind.is_concurrent else stmt
 
 
 class _Nest:
     """`demands` are constraints on the sizes, each the worst case of a check that has been taken out.
 
-    A valid call has to meet them, or it would be slow. So only checks count that run all over a box of loops, apart
+    Valid calls should meet them. So only checks count that run all over a box of loops, apart
     from the guards of ragged tiles.
     """
 
@@ -103,12 +107,17 @@ def _at_worst(margin: Index, guards: Sequence[Index], bound: frozenset[Var], ran
         if (atom := next((atom for atom in terms if moving.get(atom, 0) * terms[atom] > 0), None)) is None:
             continue
         factor = moving[atom] // terms[atom]
-        if factor > 0 and all(margin.terms.get(each) == factor * scale for each, scale in terms.items()):
+        is_part = factor > 0 and all(margin.terms.get(each) == factor * scale for each, scale in terms.items())
+        if is_part and (slack := relax(guard, bound, ranges, upward=False)) and ranges.is_nonnegative(-slack):
             margin -= guard * factor
             used.append(guard)
         elif not ranges.given(used).is_nonnegative(guard):
             return None
-    if not all(_sweeps_its_range(atom, bound, ranges) for atom in _moving_terms(margin, bound)):
+    factors = [
+        each for atom in _moving_terms(margin, bound) for each in factors_of(atom) if varies(of_atom(each), bound)
+    ]
+    variables = {_find_swept(each, bound, ranges) for each in factors}
+    if None in variables or len(variables) < len(factors):
         return None
     least = relax(margin, bound, ranges, upward=False)
     least = least and least.map_atoms(_last_row)
@@ -134,11 +143,16 @@ def _moving_terms(index: Index, bound: frozenset[Var]) -> dict[Atom, int]:
     return {atom: scale for atom, scale in index.terms.items() if varies(of_atom(atom), bound)}
 
 
-def _sweeps_its_range(atom: Atom | None, bound: frozenset[Var], ranges: Ranges) -> bool:
-    """Whether it is a loop's variable, or what `split` and `fuse` make of one."""
-    if isinstance(atom, Product):
-        return all(_sweeps_its_range(each, bound, ranges) for each in atom.factors if varies(of_atom(each), bound))
-    if isinstance(atom, (Digit, Quotient, Remainder)):
-        is_fixed = isinstance(atom, Digit) or not varies(atom.divisor, bound)
-        return is_fixed and _sweeps_its_range(atom.source.atom, bound, ranges)
-    return isinstance(atom, Var) and atom in ranges.limits
+def _find_swept(atom: Atom | None, bound: frozenset[Var], ranges: Ranges) -> Var | None:
+    """The loop variable that takes `atom` through its whole range, as it does with what `fuse` makes of it."""
+    if not isinstance(atom, (Digit, Quotient, Remainder)):
+        return atom if isinstance(atom, Var) and atom in ranges.limits else None
+    divisor = constant(0) + atom.divisor
+    if varies(divisor, bound) or not ranges.is_nonnegative(divisor - 1):
+        return None
+    var = _find_swept(atom.source.atom, bound, ranges)
+    period = divisor * (atom.modulus or 0) if isinstance(atom, Digit) else divisor * int(isinstance(atom, Remainder))
+    if var is None or period == 0:
+        return var
+    last = relax(atom.source, bound, ranges, upward=True)
+    return var if last and ranges.is_nonnegative(last.map_atoms(_last_row) + 1 - period) else None

@@ -21,7 +21,7 @@ from loopwright.backends.lowering.nodes import (
     Accumulate,
     Program,
     VectorLoop,
-    marked,
+    rarely_run,
 )
 from loopwright.ir.analysis.costs import expression_cost
 from loopwright.ir.arith.index import to_index
@@ -138,19 +138,15 @@ def _roll_edge(stmt: Stmt, lane: Var) -> Stmt:
     if isinstance(stmt, For) and isinstance(inner, If) and inner.otherwise is None:
         tested = free_variables(inner.condition)
         if lane not in tested and tested > {stmt.var}:
-            return _rolled(stmt)
+            return rarely_run(stmt)
     return stmt
 
 
 def _roll_rows(stmt: Stmt) -> Stmt:
     """A scalar edge runs too seldom to pay for many copies of its rows."""
     if isinstance(stmt, For) and stmt.kind is ForKind.UNROLLED and code_size(stmt) > _COLD_SIZE:
-        return _rolled(stmt)
+        return rarely_run(stmt)
     return stmt
-
-
-def _rolled(loop: For) -> For:
-    return marked(attrs.evolve(loop, kind=ForKind.SERIAL), RARE)
 
 
 def _partial_factor(loop: For, body: _Code, total_work: int) -> int:
