@@ -12,6 +12,7 @@ from loopwright.backends.lowering.passes.check_bounds import check_bounds
 from loopwright.backends.lowering.passes.check_concurrency import check_concurrency
 from loopwright.backends.lowering.passes.check_sizes import check_sizes
 from loopwright.backends.lowering.passes.detach_temporaries import detach_temporaries
+from loopwright.backends.lowering.passes.expand_triangles import expand_triangles
 from loopwright.backends.lowering.passes.flatten import flatten
 from loopwright.backends.lowering.passes.hoist_checks import hoist_checks
 from loopwright.backends.lowering.passes.hoist_inits import hoist_inits
@@ -50,6 +51,7 @@ CPU_PASSES: tuple[Pass, ...] = (
     flatten,
     simplify_indices,
     check_sizes,
+    expand_triangles,
     merge_loops,
     partition,
     resolve_guards,

@@ -149,9 +149,21 @@ def common_subsequence(a: T.Buffer((1000, 80), "uint8"), b: T.Buffer((120,), "ui
         n[s] = row[120]
 
 
+def bezier(control: T.Buffer((3000, 8), "float64"), curve: T.Buffer((3000, 32), "float64")):
+    for c in prange(3000):
+        for t in range(32):
+            b = np.empty(8, np.float64)
+            for k in range(8):
+                b[k] = control[c, k]
+            for level in range(7):
+                for k in range(7 - level):
+                    b[k] += t / 31.0 * (b[k + 1] - b[k])
+            curve[c, t] = b[0]
+
+
 SEEN = (
     black_scholes, mismatches, shortest_paths, great_circles, polynomial, autocorrelation, life, density, remap,
-    rolling_variance, tridiagonal, time_warping, common_subsequence,
+    rolling_variance, tridiagonal, time_warping, common_subsequence, bezier,
 )  # fmt: skip
 
 
@@ -183,18 +195,6 @@ def kalman(z: T.Buffer((400, 1500), "float64"), level: T.Buffer((400, 1500), "fl
             x += gain * (z[s, t] - x)
             p = (1 - gain) * (p + 0.01)
             level[s, t] = x
-
-
-def bezier(control: T.Buffer((3000, 8), "float64"), curve: T.Buffer((3000, 32), "float64")):
-    for c in prange(3000):
-        for t in range(32):
-            b = np.empty(8, np.float64)
-            for k in range(8):
-                b[k] = control[c, k]
-            for level in range(7):
-                for k in range(7 - level):
-                    b[k] += t / 31.0 * (b[k + 1] - b[k])
-            curve[c, t] = b[0]
 
 
 def mortgages(terms: T.Buffer((2, 10000), "float64"), interest: T.Buffer((10000,), "float64")):
@@ -269,7 +269,7 @@ def likelihood(x: T.Buffer((20000, 16), "float64"), means: T.Buffer((8, 16), "fl
 
 
 UNSEEN = (
-    glicko, inside_polygon, kalman, bezier, mortgages, overlaps, goertzel, ranks, census,
+    glicko, inside_polygon, kalman, mortgages, overlaps, goertzel, ranks, census,
     chi_squared, likelihood,
 )  # fmt: skip
 
