@@ -60,8 +60,8 @@ def _rolled(stmt: Stmt) -> Stmt:
 class _Nest:
     """`demands` are constraints on the sizes, each the worst case of a check that has been taken out.
 
-    Valid calls should meet them. So only checks count that run all over a box of loops, apart
-    from the guards of ragged tiles.
+    Valid calls should meet them. So only checks count that run all over a box of loops, but for the guards of ragged
+    tiles.
     """
 
     def __init__(self, loop: For) -> None:

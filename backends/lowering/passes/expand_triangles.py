@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from loopwright.backends.lowering.costs import HOT_WORK, likely_extent, work
-from loopwright.backends.lowering.nodes import SCALAR_EDGE, Program, mark_taps
+from loopwright.backends.lowering.nodes import RARE, Program, mark_taps
 from loopwright.ir.arith.index import constant, to_index
 from loopwright.ir.stmt import For, ForKind, Stmt, sequence
 from loopwright.ir.visit import map_children, substitute_stmt, walk
@@ -27,7 +27,7 @@ def _visit(stmt: Stmt, runs: int) -> Stmt:
         return stmt
     if not isinstance(stmt, For):
         return map_children(stmt, lambda child: _visit(child, runs))
-    if SCALAR_EDGE in stmt.annotations:
+    if RARE in stmt.annotations:
         return stmt
     if _is_triangle(stmt) and (new := _expanded(stmt)) is not None and runs * work(new) >= HOT_WORK:
         return mark_taps(new, {each.var for each in walk(new) if isinstance(each, For)})

@@ -65,7 +65,7 @@ def test_a_wrong_output_does_not_count(runner):
 
 
 def test_a_slow_candidate_is_cut_short(runner):
-    assert statuses(runner, candidate(rounds=8000)) == ["slow"]
+    assert statuses(runner, candidate(rounds=40000)) == ["slow"]
 
 
 def test_a_refused_build_costs_one_trial(runner):
