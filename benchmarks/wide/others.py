@@ -1,7 +1,7 @@
 """Plain loops from other fields than the wide suite's: auto_schedule beside Numba, on the same text.
 
 The scheduler was developed on the group `seen`, and not on `unseen`. A program that leads to a faster schedule moves.
-Numba gets threads on each `prange`, and fast math. loopwright gets the text with plain `range`s.
+Numba gets pinned threads on each `prange`, and fast math. loopwright gets the text with plain `range`s.
 """
 
 from __future__ import annotations
@@ -10,12 +10,13 @@ import argparse
 import functools
 import inspect
 import math
+import os
 import sys
 from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parents[1]))
 
-from timing import aligned_copy
+from timing import aligned_copy, fastest_call
 
 # isort: split
 import numpy as np
@@ -280,12 +281,37 @@ def random_array(param) -> np.ndarray:
     return aligned_copy(values.astype(param.dtype))
 
 
+class PinnedNumba:
+    """Unpinned, Numba's threads sometimes spin on one core for a whole run, and each call takes milliseconds.
+
+    OpenMP also pins the calling thread, which loopwright shares. So that thread is pinned only while Numba is timed.
+    """
+
+    def __init__(self, loops, arrays) -> None:
+        os.environ["OMP_PROC_BIND"] = "true"
+        self.cores, self.arrays = os.sched_getaffinity(0), arrays
+        self.compiled = njit(parallel=True, fastmath=True, error_model="numpy")(loops)
+        self.fastest_call(0)
+
+    def __call__(self) -> np.ndarray:
+        self.compiled(*self.arrays)
+        return self.arrays[-1]
+
+    def fastest_call(self, seconds: float) -> float:
+        self()  # The first call loads OpenMP, which must see every core.
+        os.sched_setaffinity(0, {min(self.cores)})
+        try:
+            return fastest_call(self, seconds)
+        finally:
+            os.sched_setaffinity(0, self.cores)
+
+
 def measure(loops) -> float:
     func = lw.parse("@T.prim_func\n" + inspect.getsource(loops).replace("prange", "range"))
     *inputs, ours = map(random_array, func.params)
-    theirs, peer = aligned_copy(ours), njit(parallel=True, fastmath=True, error_model="numpy")(loops)
+    peer = PinnedNumba(loops, [*inputs, aligned_copy(ours)])
     call = functools.partial(lw.build(lw.auto_schedule(func)), *inputs, ours)
-    return race(call, ours, {"numba": lambda: peer(*inputs, theirs) or theirs})[1]
+    return race(call, ours, {"numba": peer})[1]
 
 
 def main() -> int:
