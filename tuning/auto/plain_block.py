@@ -35,6 +35,8 @@ from loopwright.tuning.auto.operands import (
 )
 
 _Access = tuple[Buffer, tuple[Index, ...]]
+#: Problems with fewer instances than this come by the thousand, if they are worth a kernel.
+_SAMPLE_POINTS = 4096
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -67,6 +69,15 @@ class PlainBlock:
     @cached_property
     def reduce(self) -> list[Axis]:
         return [axis for axis in self.axes if axis.is_reduce]
+
+    @cached_property
+    def batch(self) -> Axis | None:
+        """The symbolic axis that counts whole images or matrices. It is often 1, so no plan should rely on its length."""
+        if sum(axis.extent > 1 for axis in self.spatial) < 3:
+            return None
+        axis = max(self.spatial, key=self.outputs[0].stride)
+        is_large = points(x for x in self.axes if x is not axis) >= _SAMPLE_POINTS
+        return axis if axis.is_symbolic and is_large and all(x.stride(axis) != 1 for x in self.operands) else None
 
     @property
     def operands(self) -> list[Operand]:

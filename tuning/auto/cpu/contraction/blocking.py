@@ -65,7 +65,7 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
     stage, budget, threads = tile.stage, context.target.l2_bytes // 2, context.threads
     first = stage.reduce[0]
     panel = _term_bytes(tile) * points(stage.reduce)
-    rows = next((extent for extent in tile.strips if extent > 1), 1)
+    rows = tile.cut_rows
     counts = (1, threads, ceildiv(rows, 2) if _has_symbolic_rows(tile) else 2 * TASKS_A_CORE * threads)
     chunkings = sorted({min(count, rows) for count in counts}) if threads > 1 else [1]
     is_large = any(stage.touched[each.buffer] > budget or _is_aliased(tile, each) for each in tile.gatherable)
@@ -189,7 +189,7 @@ def _overshoot_cycles(tile: RegisterTile, blocking: Blocking, context: Context) 
 
 def _speedup(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
     stage, groups = tile.stage, ceildiv(tile.panels, blocking.group)
-    rows = next((extent for extent in tile.strips if extent > 1), 1)
+    rows = tile.cut_rows
     height = ceildiv(rows, blocking.chunks)
     chunks = ceildiv(rows, height)
     fullness = min(tile.along.extent / (groups * blocking.group * tile.width) + (groups == 1), 1)

@@ -110,6 +110,17 @@ class RegisterTile:
         return [*(axis.extent for axis in self.row_axes), *tiles]
 
     @cached_property
+    def cut(self) -> int:
+        """Which of the `strips` threads divide."""
+        long = [number for number, extent in enumerate(self.strips) if extent > 1] or [0]
+        axes = [*self.row_axes, self.across]
+        return next((number for number in long if axes[number] is not self.stage.batch), long[0])
+
+    @cached_property
+    def cut_rows(self) -> int:
+        return self.strips[self.cut] if self.strips else 1
+
+    @cached_property
     def row_tiles(self) -> int:
         return math.prod(self.strips)
 
@@ -167,6 +178,8 @@ def find_panel_dimension(operand: Operand, along: Axis) -> int | None:
 
 def rank_tiles(stage: PlainBlock, along: Axis, context: Context, spare: int = 0) -> list[RegisterTile]:
     """The tiles along one axis that leave `spare` registers free, cheapest first."""
+    if along is stage.batch:
+        return []
     lanes, target = lanes_of(stage, context), context.target
     others = [axis for axis in stage.spatial if axis is not along and axis.extent > 1]
     running = [operand for operand in stage.inputs if operand.uses(along)]
@@ -174,6 +187,7 @@ def rank_tiles(stage: PlainBlock, along: Axis, context: Context, spare: int = 0)
     # Rows that share no load only add streams, unless a row is too short to fill the tile by itself.
     is_streamed = not sharing and all(operand.stride(along) == 1 for operand in running)
     sharing = sharing or ([] if is_streamed and along.extent >= 4 * lanes else others)
+    sharing = [axis for axis in sharing if axis is not stage.batch] or sharing
     # Rows that lie close together in the other operands share their cache lines.
     sharing.sort(key=lambda axis: (-min(axis.extent, 12), sum(operand.stride(axis) for operand in stage.operands)))
     spare += min(sum(stage.arithmetic.values()) // 3, 3)

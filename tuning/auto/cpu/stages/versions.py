@@ -98,7 +98,7 @@ def _propose(sch: Schedule, stage: PlainBlock, catalog: Catalog, context: Contex
             small = summarize(sch, stage.handle, assumed)
             assert small is not None
             offers = catalog.offers(small, context)
-            alike = (offer for offer in offers if _kind(offer) == _kind(above))
+            alike = (x for x in offers if _kind(x) == _kind(above) and not _batch_becomes_rows(stage, small))
             cycles = next(alike, offers[-1]).cost.cycles
             if cycles > _LOSS * offers[0].cost.cycles + LAUNCH_CYCLES:
                 yield _Version(size, other_row, axis.is_reduce, limit, assumed, cycles / offers[0].cost.cycles)
@@ -119,6 +119,11 @@ def _classes(stage: PlainBlock, axis: Axis, has_symbolic_row: bool, context: Con
         return [(1, 1)]
     lanes = lanes_of(stage, context)
     return [(_SHORT_ROW_VECTORS * lanes, lanes * 3 // 4), (1, 1)]
+
+
+def _batch_becomes_rows(stage: PlainBlock, small: PlainBlock) -> bool:
+    """With one token in each sample, say, only the samples can share the weights and the threads."""
+    return stage.batch is not None and small.batch is None and any(not x.uses(stage.batch) for x in stage.inputs)
 
 
 def _kind(offer: Offer) -> Hashable:

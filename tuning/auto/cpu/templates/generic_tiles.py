@@ -57,10 +57,10 @@ class GenericTiles(Plan):
 
 def offer_tiles(stage: PlainBlock, context: Context, along: Axis, threaded: bool) -> Iterator[Offer]:
     lanes, free = lanes_of(stage, context), [axis for axis in stage.axes if _is_free(axis) and axis.extent > 1]
-    if along not in free or len(free) == len(stage.axes) == 1:
+    if along not in free or along is stage.batch or len(free) == len(stage.axes) == 1:
         return
     shapes: list[tuple[Axis | None, int]] = [(None, 1)]
-    shapes += [(axis, rows) for axis in free for rows in _ROWS if axis is not along and rows <= axis.extent]
+    shapes += [(x, rows) for x in free for rows in _ROWS if x not in (along, stage.batch) and rows <= x.extent]
     for (across, rows), vectors in itertools.product(shapes, _VECTORS):
         if (vectors - 1) * lanes >= along.extent or (rows + 1) * vectors >= context.target.vector_registers:
             continue

@@ -127,8 +127,7 @@ class OuterProducts(Plan):
             strips, unrolled = [*strips, tiles], [row]
         if self.chunks == 1:
             return [], strips, unrolled
-        cut = next(number for number, extent in enumerate(tile.strips) if extent > 1)
-        height = ceildiv(tile.strips[cut], self.chunks)
+        cut, height = tile.cut, ceildiv(tile.cut_rows, self.chunks)
         is_even = shares_rows_evenly(tile, self.chunks, context)
         chunks, strips[cut] = sch.split(strips[cut], [self.chunks, None] if is_even else [None, height])
         return [chunks], strips, unrolled
