@@ -72,10 +72,11 @@ class PlainBlock:
 
     @cached_property
     def batch(self) -> Axis | None:
-        """The symbolic axis that counts whole images or matrices. It is often 1, so no plan should rely on its length."""
+        """The symbolic axis that counts whole images or matrices, if it is taken to be long. It may well be 1."""
         if sum(axis.extent > 1 for axis in self.spatial) < 3:
             return None
-        axis = max(self.spatial, key=self.outputs[0].stride)
+        if (axis := max(self.spatial, key=self.outputs[0].stride)).extent == 1:
+            return None
         is_large = points(x for x in self.axes if x is not axis) >= _SAMPLE_POINTS
         return axis if axis.is_symbolic and is_large and all(x.stride(axis) != 1 for x in self.operands) else None
 

@@ -10,7 +10,7 @@ import pytest
 import loopwright as lw
 from loopwright.backends.profiling.facts import inspect_nests
 from support.compiled import arguments_for
-from support.scheduling import program
+from support.scheduling import program, stage
 
 TARGETS = [attrs.evolve(lw.parse_target(f"llvm -mcpu={cpu}"), cores=4) for cpu in ("znver3", "skylake-avx512")]
 
@@ -30,6 +30,18 @@ def channels_last(n, c, h, w, f):
 
 def linear(b, t, k, f):
     return lw.ops.einsum("btk,kf->btf", (b, t, k), (k, f))
+
+
+def two_layers(b, t):
+    return program(
+        f"x[{b}, {t}, 256]:float32 u[1024, 256]:float32 v[256, 1024]:float32 y[{b}, {t}, 256]:float32",
+        f'h = T.alloc_buffer(({b}, {t}, 1024), "float32")\n'
+        + "".join(
+            stage(out, f"b={b} t={t} j={n} k={k}", f"{out}[vb, vt, vj] += {a}[vb, vt, vk] * {w}[vj, vk]",
+                  kinds="SSSR", init=f"{out}[vb, vt, vj] = 0.0")
+            for out, a, w, n, k in (("h", "x", "u", 1024, 256), ("y", "h", "v", 256, 1024))
+        ),
+    )  # fmt: skip
 
 
 @functools.cache
@@ -57,6 +69,12 @@ def test_threads_share_one_long_sequence_and_many_single_tokens(sizes, target):
     fixed = cycles(scheduled(linear, (*sizes.values(), 256, 64), target), target, {})
     assert max(facts, key=lambda nest: nest.cycles).tasks >= target.cores
     assert sum(nest.cycles for nest in facts) < 1.5 * fixed
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_layers_are_not_grouped_into_one_task_for_each_sample(target):
+    facts = inspect_nests(scheduled(two_layers, ("b", "t"), target), target, {"b": 1, "t": 512})
+    assert max(facts, key=lambda nest: nest.cycles).tasks >= target.cores
 
 
 def test_every_version_of_a_linear_layer_is_right():

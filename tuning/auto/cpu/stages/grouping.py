@@ -80,6 +80,8 @@ class _Grouping:
         total = sum(unit.cycles for unit in units)
         stages = [stage for unit in units for _, stage, _ in unit.stages]
         proposed = propose_strips(self.root, self.context, _may_slide(stages), _has_plain_rows(stages))
+        if self.root.batch and any(stage.is_contraction for stage in stages):
+            proposed = (strips for strips in proposed if strips.leading)  # One sample must give the threads work too.
         grown = {strips: self._grow(strips, units) for strips in proposed}
         rough = {
             strips: total - sum(unit.cycles for unit in taken) + group.rough_cost().cycles
