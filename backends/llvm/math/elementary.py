@@ -47,9 +47,13 @@ def _log_of_two(base: float, dtype: str) -> tuple[float, ...]:
 
 
 def _clamp_exponent(x: Lanes, base: float) -> Lanes:
-    """Beyond these bounds, the power is 0 or infinite."""
+    """Beyond these bounds, the power is 0 or infinite.
+
+    At the lower one, both factors of `_scale` are 0, so the masked scores of a softmax cause no underflow. Intel's
+    CPUs may handle one in microcode, which takes over a hundred cycles.
+    """
     form, unit = FORMATS[x.dtype], math.log(2, base)
-    return x.at_least(-(form.bias + form.fraction_bits + 2) * unit).at_most((form.bias + 2) * unit)
+    return x.at_least(-2 * form.bias * unit).at_most((form.bias + 2) * unit)
 
 
 def _round_exponent(x: Lanes, base: float, offset: int) -> tuple[Lanes, Lanes]:

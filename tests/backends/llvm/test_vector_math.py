@@ -87,6 +87,18 @@ def test_results_that_people_expect_to_be_exact_are(dtype):
     np.testing.assert_array_equal(apply("pow", bases.astype(dtype), exponents.astype(dtype)), bases**exponents)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_exponential_of_a_masked_score_is_zero_without_an_underflow(dtype):
+    signature = f'X: T.Buffer((16,), "{dtype}"), Y: T.Buffer((16,), "{dtype}")'
+    kernel = lw.build(program(signature, "for i in T.vectorized(16):\n  Y[i] = T.exp(X[i])"))
+    # NumPy reads the CPU's flags after a ufunc.
+    largest = np.frompyfunc(lambda score: max(kernel(np.full(16, score, dtype)).tolist()), 1, 1)
+    with np.errstate(under="raise"):
+        assert [largest(score) for score in (-1e4, -1e30, -np.inf)] == [0, 0, 0]
+        with pytest.raises(FloatingPointError):
+            largest(np.log(np.finfo(dtype).tiny) - 5)
+
+
 @pytest.mark.parametrize("cpu", ["neoverse-n1", "sapphirerapids"])
 def test_the_functions_compile_for_other_processors(cpu):
     target = parse_target(f"llvm -mcpu={cpu}")
