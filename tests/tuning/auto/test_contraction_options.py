@@ -43,6 +43,18 @@ def test_fused_rows_may_be_ragged_in_every_axis(fused):
     lw.verify(sch)
 
 
+def test_a_few_rows_read_an_operand_in_the_second_cache_where_it_lies():
+    sch, decisions = scheduled(lw.ops.matmul(8, 581, 571), target=VNNI)
+    assert decisions["C.packing"] == decisions["C.depth"] == 0
+    lw.verify(sch)
+
+
+def test_accumulators_that_straddle_cache_lines_are_not_stored_after_every_few_terms():
+    aligned, ragged = (scheduled(lw.ops.matmul(12, columns, 700), target=VNNI)[0] for columns in (1536, 1535))
+    # A packed operand allows long blocks of terms.
+    assert "B_global" not in aligned.mod.script() and "B_global" in ragged.mod.script()
+
+
 def test_a_search_may_prefetch_the_panels():
     func = lw.ops.matmul(24, 512, 300)
     sch, decisions = scheduled(func, {"C.packing": 2, "C.depth": 0, "C.prefetch": 16})

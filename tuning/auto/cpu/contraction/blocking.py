@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Iterator
 
 import attrs
@@ -27,6 +28,8 @@ _UNFETCHED = 3
 _RELOAD_CYCLES = 30
 #: Without mask registers.
 _MASKED_STORE_CYCLES = 10
+#: Storing and reloading an accumulator that lies in two cache lines.
+_STRADDLING_CYCLES = 4
 #: Getting back the lines that another core has prefetched past the end of its piece of a row.
 _OVERSHOOT_CYCLES = 100
 #: The wait for a term whose line has to come from the second cache.
@@ -35,6 +38,8 @@ _FAR_TERM_CYCLES = 1.5
 _GATHERING_CYCLES = 2
 #: How many times smaller a symbolic size may be, with all threads still at work.
 _DOUBT = 8
+#: So many tiles of rows do not pay for packing an operand that the second cache holds.
+_FEW_PASSES = 4
 #: What is felt of a steady stream out of the second cache.
 _WELL_FETCHED = 0.3
 
@@ -79,8 +84,10 @@ def propose_blockings(tile: RegisterTile, context: Context) -> Iterator[Blocking
         if packing is Packing.GROUP and len(stage.reduce) == 1 and first.is_symbolic and tile.row_tiles <= _DOUBT:
             depths = {4 * _STREAMS}  # Few rows do not pay for a copy that leaves the first cache.
         for depth in sorted(depths):
-            most = max(budget // max(panel * (depth or first.extent) // max(first.extent, 1), 1), 1)
-            for group in _groups(tile, 2 * most if first.is_symbolic else most, threads):
+            # A call may have more terms than we take it to have, and its panels should fit then too.
+            terms = depth or first.extent * (1 + first.is_symbolic)
+            most = max(budget // max(panel * terms // max(first.extent, 1), 1), 1)
+            for group in _groups(tile, most, threads):
                 yield from (Blocking(packing, depth, group, chunks, is_gathered) for chunks in chunkings)
 
 
@@ -168,12 +175,23 @@ def _result_cycles(tile: RegisterTile, blocking: Blocking, context: Context, blo
     if blocks > 1 and resident > context.target.l1_bytes:
         stall += _RELOAD_CYCLES * blocks * batch * tile.row_tiles * tile.panels
     stall += _overshoot_cycles(tile, blocking, context) * blocks
+    stall += _straddling_cycles(tile, context) * (blocks - 1)
     is_ragged = tile.along.is_symbolic or tile.along.extent % tile.lanes
     if is_ragged and context.target.vector_registers <= 16 and terms <= 2 * _STREAMS:
         # All panels of the last group may store their accumulators under a mask.
         stores = (blocks - 1) * batch * tile.row_tiles * blocking.group * tile.rows * tile.vectors
         stall += _MASKED_STORE_CYCLES * stores
     return stall
+
+
+def _straddling_cycles(tile: RegisterTile, context: Context) -> float:
+    """What one pass over the results loses where their rows do not start on a whole vector."""
+    output, target = tile.stage.outputs[0], context.target
+    if tile.across is None or tile.along.is_symbolic or output.stride(tile.along) != 1:
+        return 0.0
+    shifted = 1 - math.gcd(output.stride(tile.across), tile.lanes) / tile.lanes
+    vectors = points(tile.stage.spatial) / tile.lanes
+    return _STRADDLING_CYCLES * vectors * shifted * target.vector_bytes / target.cache_line_bytes
 
 
 def _overshoot_cycles(tile: RegisterTile, blocking: Blocking, context: Context) -> float:
@@ -305,4 +323,8 @@ def _unpacked_cost(
         fetching, hidden = fetching * (1 + min(line / run, 0.5)), min(1.5 / tile.row_tiles, 1)
         return Cost(0, fetching * hidden + again, fetching * (1 - hidden))
     slowing = _UNFETCHED if far % 1024 == 0 else 1.5
+    is_brief = tile.row_tiles <= _FEW_PASSES and not any(axis.is_symbolic for axis in tile.stage.axes)
+    if is_brief and far % 1024 and tile.stage.footprint / context.threads <= context.target.l2_bytes * 0.75:
+        # The core itself runs far enough ahead to hide the second cache's delay.
+        return Cost(0, (again / _WELL_FETCHED + fetching) * slowing)
     return Cost(0, again / _WELL_FETCHED * slowing, fetching * (1.5 + min(128 / run, 1.5)))

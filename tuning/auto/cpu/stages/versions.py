@@ -24,7 +24,7 @@ from loopwright.tuning.auto.plain_block import PlainBlock, own_loops, summarize
 #: packing all of the other operand.
 _FEW_ROWS = (48, 4)
 #: With rows of a symbolic length, that plan packs short panels on the thread that uses them, and so serves more rows.
-_FEW_LONG_ROWS = (128, 4)
+_FEW_LONG_ROWS = (128, 8)
 #: The other sizes of a product with few rows. Its plan matters most where the other operand has left the caches.
 _LARGE_SIZE = 2500
 #: A few rows get their version only if they are long. Shorter ones are mostly edge, and give the threads no work.
@@ -109,7 +109,7 @@ def _classes(stage: PlainBlock, axis: Axis, has_symbolic_row: bool, context: Con
     """Largest first."""
     if axis.is_reduce:
         # Where all panels stay in the second cache, the results can be written row by row. That pays for few terms.
-        room = 3 * context.target.l2_bytes // 2 // stage.outputs[0].element_bytes
+        room = context.target.l2_bytes // 2 // stage.outputs[0].element_bytes
         return [(room, FEW_TERMS)] if has_symbolic_row and stage.is_contraction and len(stage.reduce) == 1 else []
     if not stage.is_contraction:
         return [_FEW_ROWS]
