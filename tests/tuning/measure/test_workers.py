@@ -135,8 +135,10 @@ def test_arguments_on_which_nothing_can_be_checked():
 
 
 SCRIPT = """
+import signal
 import loopwright as lw
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 print("started")
 runner = lw.tuning.LocalRunner()
 show = lambda progress: progress.count == 2 and print(*runner.process_ids, flush=True)
