@@ -84,6 +84,11 @@ class Context:
         """What the parallel loop around the nest gains, if there is one."""
         return self.target.cores / self.threads
 
+    @property
+    def l2_room(self) -> float:
+        """The bytes that a working set may have, and still stay in a core's second cache."""
+        return self.target.l2_bytes * 0.75
+
     def alone(self) -> Context:
         """The context inside a parallel loop."""
         return attrs.evolve(self, threads=1)
@@ -93,7 +98,7 @@ class Context:
         target = self.target
         if size <= 0 or resident <= target.l1_bytes * 0.75:  # An empty nest has -1 passes after its first.
             return 0.0
-        if resident <= target.l2_bytes * 0.75:
+        if resident <= self.l2_room:
             return size / _L2_BANDWIDTH
         # The last cache is shared with other cores and programs, so hits in it grow fewer long before it is full.
         misses = min(resident / (2 * target.l3_bytes), 1)

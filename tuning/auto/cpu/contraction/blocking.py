@@ -175,7 +175,8 @@ def _result_cycles(tile: RegisterTile, blocking: Blocking, context: Context, blo
     if blocks > 1 and resident > context.target.l1_bytes:
         stall += _RELOAD_CYCLES * blocks * batch * tile.row_tiles * tile.panels
     stall += _overshoot_cycles(tile, blocking, context) * blocks
-    stall += _straddling_cycles(tile, context) * (blocks - 1)
+    if blocks > 1:
+        stall += _straddling_cycles(tile, context) * (blocks - 1)
     is_ragged = tile.along.is_symbolic or tile.along.extent % tile.lanes
     if is_ragged and context.target.vector_registers <= 16 and terms <= 2 * _STREAMS:
         # All panels of the last group may store their accumulators under a mask.
@@ -240,7 +241,7 @@ def _far_terms_cycles(tile: RegisterTile, context: Context, operand: Operand, te
     line = target.cache_line_bytes
     if not _has_far_terms(tile, context, operand):
         return 0.0
-    if whole < target.l2_bytes * 0.75:
+    if whole < context.l2_room:
         return terms * _FAR_TERM_CYCLES * (_crossed_bytes(tile, context, terms) > target.l1_bytes * 0.75)
     # The next tiles use the rest of each line, if it is still there.
     used = tile.rows * operand.stride(tile.across) * size / line if tile.across else 1
@@ -283,10 +284,10 @@ def _panel_cost(tile: RegisterTile, blocking: Blocking, context: Context, operan
     # A thread's next chunk finds the group's panels where they fit, all their blocks of terms together.
     column = _term_bytes(tile) * points(stage.reduce) * blocking.group
     refetching = context.stream_cycles(size * (blocking.chunks - 1), size if packing is Packing.GROUP else 1.5 * column)
-    if blocking.chunks > 1 and 1.5 * column <= context.target.l2_bytes * 0.75 and packing is not Packing.GROUP:
+    if blocking.chunks > 1 and 1.5 * column <= context.l2_room and packing is not Packing.GROUP:
         refetching = context.stream_cycles(size * (context.threads - 1), size)
     again = context.stream_cycles(min(read, 3 * size) * max(tile.row_tiles - blocking.chunks, 0), resident * 1.25)
-    if resident * 1.25 <= context.target.l2_bytes * 0.75:
+    if resident * 1.25 <= context.l2_room:
         again *= _WELL_FETCHED
     if packing is Packing.GROUP:
         run = blocking.group * tile.width if operand.stride(tile.along) == 1 else terms
@@ -324,7 +325,7 @@ def _unpacked_cost(
         return Cost(0, fetching * hidden + again, fetching * (1 - hidden))
     slowing = _UNFETCHED if far % 1024 == 0 else 1.5
     is_brief = tile.row_tiles <= _FEW_PASSES and not any(axis.is_symbolic for axis in tile.stage.axes)
-    if is_brief and far % 1024 and tile.stage.footprint / context.threads <= context.target.l2_bytes * 0.75:
+    if is_brief and far % 1024 and tile.stage.footprint / context.threads <= context.l2_room:
         # The core itself runs far enough ahead to hide the second cache's delay.
         return Cost(0, (again / _WELL_FETCHED + fetching) * slowing)
     return Cost(0, again / _WELL_FETCHED * slowing, fetching * (1.5 + min(128 / run, 1.5)))
