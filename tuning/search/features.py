@@ -19,6 +19,8 @@ from loopwright.tuning.search.decisions import Choice
 Features = dict[str, float]
 #: From a space with a cost model: the cycles that it expects, and before a block's name, that block's share of them.
 CYCLES, SHARE = "model:cycles", "share:"
+#: Before the name of a block that another's plan adds, as in "C.B_global": its fraction of that other block's cycles.
+PART = "part:"
 #: The score that such a model alone would give. A learned model need only correct it.
 PRIOR = "model:score"
 

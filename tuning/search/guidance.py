@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from loopwright.tuning.search.decisions import Choice, Decision, Site
-from loopwright.tuning.search.features import SHARE
+from loopwright.tuning.search.features import PART, SHARE
 from loopwright.tuning.search.mutation import options
 
 #: The stake of a decision that belongs to no priced block, such as whether a stage that is gone should be inlined.
@@ -14,12 +14,12 @@ _UNKNOWN_STAKE = 0.15
 _LEAST_STAKE = 0.01
 
 
-def share_name(site: Site, features: Mapping[str, float]) -> str:
+def share_name(site: Site, features: Mapping[str, float], kind: str = SHARE) -> str:
     """The feature with the share of the site's block, or "". A site is named after its block, as in "C.rows"."""
     name = site.name
     while name := name.rpartition(".")[0]:
-        if SHARE + name in features:
-            return SHARE + name
+        if kind + name in features:
+            return kind + name
     return ""
 
 
@@ -27,6 +27,8 @@ def stake(site: Site, features: Mapping[str, float]) -> float:
     """The share of the time that the site's block takes."""
     if not (name := share_name(site, features)):
         return _UNKNOWN_STAKE
+    if part := share_name(site, features, PART):
+        return max(features[name] * features[part], _LEAST_STAKE)
     # How a stage is grouped or restructured changes the stages around it too.
     return max(features[name], _LEAST_STAKE if site.name.count(".") == name.count(".") + 1 else _UNKNOWN_STAKE)
 

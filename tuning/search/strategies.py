@@ -14,7 +14,7 @@ from loopwright.schedule.sampling.randomness import Random
 from loopwright.tuning.search import gaussian_process
 from loopwright.tuning.search.cost_model import CostModel
 from loopwright.tuning.search.decisions import Decision, following, likeliest
-from loopwright.tuning.search.features import CYCLES, PRIOR, SHARE, Features, decision_features, size_features
+from loopwright.tuning.search.features import CYCLES, PART, PRIOR, SHARE, Features, decision_features, size_features
 from loopwright.tuning.search.guidance import expected_slowdown, runners_up, stake
 from loopwright.tuning.search.mutation import Choices, cross, departures, identity, mutate, mutator, options
 from loopwright.tuning.search.nest_shares import combine_best, priced_blocks
@@ -216,7 +216,7 @@ def _unscheduled(choices: Choices, leader: Mapping[str, float]) -> Features:
 
 def _scheduled(features: Mapping[str, float], least: float) -> Features:
     """The features with the predicted cycles as a score, which compares between workloads."""
-    row = {name: value for name, value in features.items() if name != CYCLES and not name.startswith(SHARE)}
+    row = {name: value for name, value in features.items() if not name.startswith((CYCLES, SHARE, PART))}
     return row | ({PRIOR: least / features[CYCLES]} if least and CYCLES in features else {})
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 
 import attrs
 
+from loopwright.ir.analysis.constants import find_constant_part
 from loopwright.ir.expr import Var
 from loopwright.ir.stmt import For
 from loopwright.ir.visit import has_while
@@ -26,16 +28,23 @@ from loopwright.tuning.auto.plain_block import PlainBlock, plain_loops, summariz
 
 #: A block that takes fewer cycles than this in one call is not worth a look at its compiled form.
 _NEGLIGIBLE = 20 * LAUNCH_CYCLES
+#: A block that a plan adds gets decisions from this share of the time on. Each multiplies the size of the space, and a
+#: smaller one would gain under 5% even at twice its speed.
+_LEAST_PART = 0.1
 
 
 @attrs.frozen
 class PricedBlock:
-    """The `plan` that a block took, the `cost` of one run of it, and its `cycles` in a whole call."""
+    """The `plan` that a block took, the `cost` of one run of it, and its `cycles` in a whole call.
+
+    These include the cycles of its `parts`: the blocks that the plan added, and that took decisions of their own.
+    """
 
     name: str
     plan: Plan | Rewrite
     cost: Cost
     cycles: float
+    parts: tuple[PricedBlock, ...] = ()
 
 
 @attrs.define
@@ -70,34 +79,67 @@ class Arranger:
         self._done.update(block.identity for block in blocks)
         self.outcome.blocks.append(PricedBlock(blocks[0].name, nest.rewrite, nest.cost, nest.cost.cycles))
 
-    def arrange(self, block: BlockRV, scope: Context, is_part: bool = False) -> None:
-        """A block that `is_part` of another's plan takes its own cheapest, with no decision of its own."""
-        sch = self._sch
-        self._done.add(sch.get(block).identity)
-        box_triangles(sch, block)
+    def arrange(self, block: BlockRV, scope: Context) -> None:
+        """Schedule `block`, and the blocks that its plan adds."""
+        if (stage := self._prepare(block, scope)) is None:
+            return
+        context = scope.at(self._sch, block, len(stage.axes))
+        offers = self._catalog.offers(stage, context)
+        if stage.outputs[0].buffer in context.constants:
+            self._arrange_parts(self._apply(stage, context, offers)[1], scope, stage.block.name, math.inf)
+            return
+        # A nest with versions is compiled several times over already.
+        if not self.assumed and offers[0].cost.cycles * context.runs > _NEGLIGIBLE:
+            if (key := signature(stage, context)) not in self._catalog.rankings:
+                self._catalog.rankings[key] = rank_finalists(self._sch, stage, context, offers)
+            offers = self._catalog.rankings[key]
+        name = stage.block.name
+        taken, pending = self._apply(stage, context, [*self._decide(name, stage, context, offers), *offers])
+        cycles = _in_a_call(taken.cost, context)
+        parts, excess = self._arrange_parts(pending, scope, name, _LEAST_PART * cycles)
+        self.outcome.blocks.append(PricedBlock(name, taken.plan, taken.cost, cycles + excess, tuple(parts)))
+
+    def _arrange_parts(
+        self, blocks: Sequence[BlockRV], scope: Context, owner: str, least: float
+    ) -> tuple[list[PricedBlock], float]:
+        """Of the `blocks` that a plan adds, those that take more than `least` cycles of a call get decisions.
+
+        Gives these, and the cycles by which they exceed their cheapest plans, which the owner's price assumes.
+        """
+        parts: list[PricedBlock] = []
+        excess = 0.0
+        for block in blocks:
+            if (stage := self._prepare(block, scope)) is None:
+                continue
+            context, name = scope.at(self._sch, block, len(stage.axes)), f"{owner}.{stage.block.name}"
+            offers = self._catalog.offers(stage, context)
+            cheapest = _in_a_call(offers[0].cost, context)
+            is_open = cheapest > least and not self._is_frozen(stage)
+            chosen = self._decide(name, stage, context, offers) if is_open else ()
+            taken, pending = self._apply(stage, context, [*chosen, *offers])
+            if is_open:
+                parts.append(PricedBlock(name, taken.plan, taken.cost, _in_a_call(taken.cost, context)))
+                excess += parts[-1].cycles - cheapest
+            inner, inner_excess = self._arrange_parts(pending, scope, name, least)
+            parts, excess = parts + inner, excess + inner_excess
+        return parts, excess
+
+    def _is_frozen(self, stage: PlainBlock) -> bool:
+        """A context's constants do not include the copies that plans have made of them."""
+        return stage.outputs[0].buffer in find_constant_part(self._sch.mod[self._sch.function_name()]).buffers
+
+    def _prepare(self, block: BlockRV, scope: Context) -> PlainBlock | None:
+        self._done.add(self._sch.get(block).identity)
+        box_triangles(self._sch, block)
         if (stage := self._split_periods(block, scope)) is None:
             self._account_while(block, scope)
-            return
-        context = scope.at(sch, block, len(stage.axes))
-        offers = self._catalog.offers(stage, context)
-        is_frozen = stage.outputs[0].buffer in context.constants
-        # A nest with versions is compiled several times over already.
-        is_final = is_part or is_frozen or bool(self.assumed)
-        if not is_final and offers[0].cost.cycles * context.runs > _NEGLIGIBLE:
-            if (key := signature(stage, context)) not in self._catalog.rankings:
-                self._catalog.rankings[key] = rank_finalists(sch, stage, context, offers)
-            offers = self._catalog.rankings[key]
-        chosen = offers[:1]
-        if not (is_part or is_frozen):
-            chosen = [self._sample(stage.block.name, offers)]
-            finer = sorted([*chosen, *chosen[0].plan.variants(stage, context)], key=lambda offer: offer.cost.cycles)
-            chosen.insert(0, self._sample(f"{stage.block.name}.tiles", finer))
-        around = [stmt for stmt in sch.state.ancestors(sch.block_sref(block)) if isinstance(stmt, For)]
-        taken, pending = self._apply(stage, context, [*chosen, *offers])
-        if not is_frozen:
-            self._account(stage, around, context, taken, is_part)
-        for each in pending:
-            self.arrange(each, scope, is_part=True)
+        return stage
+
+    def _decide(self, name: str, stage: PlainBlock, context: Context, offers: Sequence[Offer]) -> tuple[Offer, Offer]:
+        """One of the variants of a sampled offer, and that offer to fall back on."""
+        coarse = self._sample(name, offers)
+        finer = sorted([coarse, *coarse.plan.variants(stage, context)], key=lambda offer: offer.cost.cycles)
+        return self._sample(f"{name}.tiles", finer), coarse
 
     def _sample(self, name: str, offers: Sequence[Offer]) -> Offer:
         plan = sample_option(self._sch, name, [(offer.cost.cycles, offer.plan) for offer in offers])
@@ -114,14 +156,19 @@ class Arranger:
 
     def _apply(self, stage: PlainBlock, context: Context, offers: Sequence[Offer]) -> tuple[Offer, Sequence[BlockRV]]:
         """The first of `offers` that is accepted. The generic template has one that always is."""
+        sch = self._sch
+        around = [stmt for stmt in sch.state.ancestors(sch.block_sref(stage.handle)) if isinstance(stmt, For)]
         refused: set[Hashable] = set()
         for offer in offers:
             if (key := (offer.plan.structure, offer.cost.launches > 0)) not in refused:
                 try:
-                    with self._sch.atomic():
-                        return offer, offer.plan.apply(self._sch, stage, context)
+                    with sch.atomic():
+                        pending = offer.plan.apply(sch, stage, context)
                 except Refusal:
                     refused.add(key)
+                else:
+                    self._account(stage, around, context, offer)
+                    return offer, pending
         raise AssertionError("the plan that makes no step was refused")
 
     def _account_while(self, block: BlockRV, scope: Context) -> None:
@@ -133,10 +180,11 @@ class Arranger:
             cycles = scalar_work(stmt, context.sizes) * context.runs
             self.slow_nests.add_while(stmt.name, around, cycles, is_serial=context.threads > 1)
 
-    def _account(self, stage: PlainBlock, around: list[For], context: Context, taken: Offer, is_part: bool) -> None:
-        cycles = taken.cost.cycles * context.runs
-        if not is_part:
-            priced = PricedBlock(stage.block.name, taken.plan, taken.cost, cycles / context.outer_speedup)
-            self.outcome.blocks.append(priced)
-        is_serial = context.threads > 1 and not taken.cost.launches
-        self.slow_nests.add(stage, around, cycles, not taken.plan.is_vectorized, is_serial)
+    def _account(self, stage: PlainBlock, around: list[For], context: Context, taken: Offer) -> None:
+        if stage.outputs[0].buffer not in context.constants:
+            cycles, is_serial = taken.cost.cycles * context.runs, context.threads > 1 and not taken.cost.launches
+            self.slow_nests.add(stage, around, cycles, not taken.plan.is_vectorized, is_serial)
+
+
+def _in_a_call(cost: Cost, context: Context) -> float:
+    return cost.cycles * context.runs / context.outer_speedup
