@@ -174,7 +174,8 @@ class Tuner:
                 return
             end = budget.end_of_search(self._seconds_to_time(best))
             search.deadline = min(end, budget.last_moment - 2 * self._seconds_to_schedule)
-            count = int(min(self._runner.batch_size, last_trial - len(self._own)))
+            search.batch_size = self._runner.batch_size
+            count = int(min(search.batch_size, last_trial - len(self._own)))
             if time.monotonic() >= search.deadline:
                 return
             if not self._measure(itertools.islice(self._proposals(), count), search.deadline):

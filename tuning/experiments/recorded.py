@@ -23,7 +23,6 @@ from loopwright.tuning.auto.space import DefaultSpace, Rule
 from loopwright.tuning.errors import TuningError
 from loopwright.tuning.experiments.decision_tree import DecisionTree
 from loopwright.tuning.experiments.runs import SearchRun
-from loopwright.tuning.measure.runner import FunctionRunner
 from loopwright.tuning.records import importing
 from loopwright.tuning.records.database import Database
 from loopwright.tuning.search.decisions import Policy, Space, likeliest
@@ -142,7 +141,7 @@ class RecordedSpace:
             for candidate in batch:
                 search.trials.append(self._look_up(candidate, search.features))
                 yield search.trials[-1]
-            batch = _take(search, strategy.propose(search), FunctionRunner.batch_size)
+            batch = _take(search, strategy.propose(search), search.batch_size)
 
     def _look_up(self, candidate: Candidate, features: Callable[[Candidate], Features]) -> Trial:
         if (record := self._records.get(candidate.fingerprint)) is None:

@@ -16,9 +16,12 @@ MAX_TRIALS = 96
 #: The share of the scores' variance that is noise.
 _NOISE = 0.05
 #: A candidate is taken to be this many standard deviations better than predicted.
-_OPTIMISM = 2.5
+_OPTIMISM = 3.0
+#: The process knows least at the ends of the ranges of sizes, but the best seldom lies there. So a candidate at every
+#: end starts this many standard deviations lower, until trials near it say otherwise.
+_EDGE_HANDICAP = 1.0
 #: Before any learning, rows at opposite ends of every feature have the correlation exp(-_DECAY).
-_DECAY = 3.0
+_DECAY = 2.0
 #: Steps of gradient ascent on the logarithms of the features' weights, their size, and the variance of their prior.
 _STEPS, _STEP_SIZE, _PRIOR_VARIANCE = 6, 0.6, 1.5
 
@@ -39,6 +42,7 @@ def most_promising(known: _Rows, scores: Sequence[float], untried: _Rows) -> Ite
     influence = np.einsum("ui,ij->uj", similarity, _invert(_correlate(distances, weights)))
     means = np.einsum("ui,i->u", influence, targets)
     variances = 1 - np.einsum("ui,ui->u", influence, similarity)
+    means -= _EDGE_HANDICAP * _eccentricity(points)[len(known) :] * variances
     explained: list[Any] = []
     for _ in untried:
         best = int(np.argmax(means + _OPTIMISM * np.sqrt(np.maximum(variances, 0))))
@@ -60,8 +64,15 @@ def _encode(rows: _Rows) -> Any:
     return values[:, spans > 0] / spans[spans > 0]
 
 
+def _eccentricity(points: Any) -> Any:
+    """From 0 in the middle of every range to 1 at their ends. A feature with up to three values is no range."""
+    ranges = points[:, [len(set(column)) > 3 for column in points.T]]
+    return ((2 * ranges - 1) ** 2).sum(axis=1) / max(ranges.shape[1], 1)
+
+
 def _distances(first: Any, second: Any) -> Any:
-    return np.abs(first[:, None] - second[None])
+    """With the root, even neighbouring sizes are far apart, as they are where only one of them divides a loop."""
+    return np.sqrt(np.abs(first[:, None] - second[None]))
 
 
 def _correlate(distances: Any, weights: Any) -> Any:

@@ -46,6 +46,8 @@ class Search:
         #: Trials of other workloads on this machine, a list for each.
         self.experience: list[list[Trial]] = []
         self.deadline = math.inf
+        #: The most candidates that are measured before the strategy is called again.
+        self.batch_size = 8
         self._sampler = Sampler(task.func, space)
         self._describe_latest: Callable[[], Features] = getattr(space, "describe_latest", dict)
         self._survives_bugs = survives_bugs

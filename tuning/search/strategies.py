@@ -29,9 +29,10 @@ class Strategy(Protocol):
     """A way to search. An object serves one search."""
 
     def propose(self, search: Search) -> Iterator[Candidate]:
-        """New candidates, most promising first, until there are none or `search.is_over`.
+        """New candidates, most promising first. It must stop once `search.is_over`.
 
-        The tuner takes a batch, measures it, and calls this again.
+        The tuner takes up to `search.batch_size`, measures them, and calls this again. So a strategy may stop after a
+        few, to see their times. The search ends when it gives none.
         """
 
 
@@ -87,10 +88,12 @@ class Evolutionary:
     space, `starts_bayesian` leaves the first hundred or so picks to a Gaussian process.
     """
 
-    #: Trials before the model, or the Gaussian process, is asked. Until then, half of the candidates are random draws.
-    _WARM_UP, _BAYESIAN_WARM_UP = 16, 8
+    #: Trials before the model is asked. Until then, half of the candidates are random draws.
+    _WARM_UP = 16
     _PARENTS = 12
-    _OFFSPRING, _BAYESIAN_OFFSPRING = 192, 128
+    _OFFSPRING = 192
+    #: A batch of the Gaussian process is this many times smaller than the trials so far, or than a full batch.
+    _SHORT_BATCH = 4
     #: The most trials that the model learns from.
     _MEMORY = 1024
 
@@ -112,9 +115,13 @@ class Evolutionary:
         yield from self._openings(search, is_warm)
         if parents and len(priced_blocks(parents[0])) > 1 and not search.is_over:
             yield from filter(None, [search.find_following(combine_best(parents[0], trials))])
-        is_early = self._BAYESIAN_WARM_UP <= len(trials) <= gaussian_process.MAX_TRIALS
+        is_early = len(trials) <= gaussian_process.MAX_TRIALS
         if self._starts_bayesian and is_early and parents and not parents[0].predicted_cycles:
-            yield from self._bayesian(search, trials, children)
+            for count, pick in enumerate(self._bayesian(search, trials, children), 1):
+                yield pick
+                # Early on, each time changes much of what it believes, so it waits for them.
+                if count >= max(len(trials), search.batch_size) // self._SHORT_BATCH:
+                    return
         # A blind candidate leads, so that the builders have work while the model learns.
         candidate = next(blind, None)
         while candidate := candidate or next(guided, None) or next(blind, None) or next(draws, None):
@@ -142,11 +149,12 @@ class Evolutionary:
 
     def _bayesian(self, search: Search, trials: Sequence[Trial], children: Iterator[Choices]) -> Iterator[Candidate]:
         """It makes no random draws. Instead some offspring go further afield, where the process knows least."""
-        count, random = self._BAYESIAN_OFFSPRING, search.random
-        far = [mutate(mutate(child, random), random) for child in itertools.islice(children, count // 4)]
-        offspring = self._untried([*far, *itertools.islice(children, count - len(far))], trials)
+        count, random = self._OFFSPRING, search.random
+        far = [mutate(mutate(child, random), random) for child in itertools.islice(children, count // 3)]
+        if not (offspring := self._untried([*far, *itertools.islice(children, count - len(far))], trials)):
+            return
         known, untried = [size_features(trial.choices) for trial in trials], list(map(size_features, offspring))
-        for position in gaussian_process.most_promising(known, scores_of(trials), untried) if offspring else ():
+        for position in gaussian_process.most_promising(known, scores_of(trials), untried):
             if search.is_over:
                 return
             if candidate := self._realize(search, offspring[position]):

@@ -5,10 +5,12 @@ import math
 import statistics
 
 import loopwright as lw
-from loopwright.tuning import Evolutionary
+from loopwright.tuning import Evolutionary, likeliest
 from loopwright.tuning.search.decisions import Choice, Site
 from loopwright.tuning.search.features import size_features
 from loopwright.tuning.search.gaussian_process import most_promising
+from loopwright.tuning.search.state import Search
+from loopwright.tuning.task import make_task
 from support.searches import bowl, small_matmul, wide_space
 
 
@@ -21,9 +23,25 @@ def test_it_learns_which_feature_matters():
 
 
 def test_a_batch_does_not_ask_one_question_twice():
-    untried = [{"tile": 1000}, {"tile": 1001}, {"tile": 100}]
+    untried = [{"tile": 100}, {"tile": 101}, {"tile": 1000}]
     first, second = itertools.islice(most_promising([{"tile": 1}, {"tile": 2}], [1, 1], untried), 2)
-    assert (first, second) == (1, 2)
+    assert first in (0, 1) and second == 2
+
+
+def test_it_starts_inside_a_range():
+    sizes = [{"tile": 2**power} for power in range(9)]
+    assert 4 <= sizes[1 + next(most_promising(sizes[:1], [1], sizes[1:]))]["tile"] <= 64
+
+
+def test_an_optimum_at_the_end_of_every_range_is_still_found():
+    def corner(candidate):
+        distances = [math.log2(value / (32, 1)[n % 2]) for n, value in enumerate(candidate.decisions.values())]
+        return 1e-3 * (1 + sum(each**2 for each in distances))
+
+    strategy = Evolutionary(None, starts_bayesian=True)
+    assert (
+        lw.tune(small_matmul(), space=wide_space, runner=corner, strategy=strategy, trials=64, seed=0).seconds == 1e-3
+    )
 
 
 def test_rows_may_lack_features_or_be_all_alike():
@@ -51,3 +69,15 @@ def test_a_bayesian_start_beats_blind_breeding():
         )
 
     assert mean_best(True) < 0.75 * mean_best(False)
+
+
+def test_batches_are_short_while_trials_are_few_but_follow_the_size_of_the_runner():
+    def batch(trials, batch_size):
+        search = Search(make_task(small_matmul()), wide_space, seed=0)
+        search.trials += known[:trials]
+        search.batch_size = batch_size
+        search.attempt(likeliest)
+        return len(list(itertools.islice(Evolutionary(None, starts_bayesian=True).propose(search), 50)))
+
+    known = lw.tune(small_matmul(), space=wide_space, runner=bowl, strategy="random", trials=24, seed=0).trials
+    assert [batch(1, 8), batch(24, 8), batch(1, 40), batch(1, 1)] == [2, 6, 10, 1]
