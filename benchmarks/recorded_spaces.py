@@ -95,6 +95,45 @@ def transpose_tiles(sch: lw.Schedule) -> None:
     sch.vectorize(sch.split(inner[1], [None, pick(sch, "width", 1, 4, 8)])[1])
 
 
+def dense_tiles(sch: lw.Schedule) -> None:
+    """A register tile over packed weights, a block of rows, unrolled terms, and the place of the bias and the ReLU."""
+    (relu,) = sch.get_output_blocks("root")
+    i, j, k = sch.get_loops("dense")
+    i0, i1, i2 = sch.split(i, [None, pick(sch, "tiles", 1, 4, 16), pick(sch, "rows", 1, 2, 3, 4, 6, 8, 12)])
+    width = pick(sch, "columns", 4, 8, 16, 32, 48, 64)
+    j0, j1 = sch.split(j, [None, width])
+    k0, k1 = sch.split(k, [None, pick(sch, "terms", 1, 2, 8)])
+    sch.reorder(i0, j0, i1, k0, k1, i2, j1)
+    sch.transform_layout(sch.cache_read("dense", 1, "global"), ("write", 0), lambda n, t: (n // width, t, n % width))
+    if place := pick(sch, "place", 0, 1, 2):
+        sch.reverse_compute_at(relu, (j0, i1)[place - 1])
+    sch.vectorize(j1)
+    sch.unroll(i2)
+    sch.unroll(k1)
+
+
+def softmax_strips(sch: lw.Schedule) -> None:
+    """The rows of a strip that all stages share, and the width of each stage's vectors."""
+    *earlier, last = sch.get_child_blocks("root")
+    strips, _ = sch.split(sch.get_loops(last)[0], [None, pick(sch, "rows", 1, 4, 32)])
+    for block in reversed(earlier):
+        sch.compute_at(block, strips)
+    for number, block in enumerate([*earlier, last]):
+        width = pick(sch, f"width{number}", 4, 8, 16, 64)
+        sch.vectorize(sch.split(sch.get_loops(block)[-1], [None, width])[1])
+
+
+def gram_tiles(sch: lw.Schedule) -> None:
+    """A register tile, a group of its columns, and a block of a long reduction."""
+    i, j, k = sch.get_loops("out")
+    i0, i1 = sch.split(i, sch.sample_perfect_tile(i, n=2, max_innermost_factor=10, name="rows"))
+    j0, j1, j2 = sch.split(j, sch.sample_perfect_tile(j, n=3, max_innermost_factor=40, name="columns"))
+    k0, k1 = sch.split(k, [None, pick(sch, "depth", 5, 25, 125)])
+    sch.reorder(j0, k0, i0, j1, k1, i1, j2)
+    sch.vectorize(j2)
+    sch.unroll(i1)
+
+
 CASES = {
     "tiles": (lw.ops.matmul(96, 192, 128), perfect_tiles),
     "convolution": (lw.ops.conv2d(1, 14, 26, 16, 64, padding=0), convolution_tiles),
@@ -102,6 +141,9 @@ CASES = {
     "nested": (lw.ops.matmul(32, 96, 256, "float64"), nested_tiles),
     "depthwise": (lw.ops.depthwise(1, 26, 26, 64, padding=0), depthwise_tiles),
     "transpose": (lw.ops.transpose_add(256, 256), transpose_tiles),
+    "dense": (lw.ops.dense_relu(96, 192, 64), dense_tiles),
+    "softmax": (lw.ops.softmax(128, 512), softmax_strips),
+    "gram": (lw.ops.einsum("ki,kj->ij", (500, 60), (500, 80)), gram_tiles),
     "default": (lw.ops.dense_relu(200, 520, 120), None),
 }
 
