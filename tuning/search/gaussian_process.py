@@ -20,6 +20,8 @@ _OPTIMISM = 3.0
 #: The process knows least at the ends of the ranges of sizes, but the best seldom lies there. So a candidate at every
 #: end starts this many standard deviations lower, until trials near it say otherwise.
 _EDGE_HANDICAP = 1.0
+#: The place in a range, from 0 to 1, with no handicap. Sizes that are too small cost more than those too large.
+_CENTRE = 0.6
 #: Before any learning, rows at opposite ends of every feature have the correlation exp(-_DECAY).
 _DECAY = 2.0
 #: Steps of gradient ascent on the logarithms of the features' weights, their size, and the variance of their prior.
@@ -65,9 +67,9 @@ def _encode(rows: _Rows) -> Any:
 
 
 def _eccentricity(points: Any) -> Any:
-    """From 0 in the middle of every range to 1 at their ends. A feature with up to three values is no range."""
+    """0 at the centre of every range, and about 1 at the ends. A feature with up to three values is no range."""
     ranges = points[:, [len(set(column)) > 3 for column in points.T]]
-    return ((2 * ranges - 1) ** 2).sum(axis=1) / max(ranges.shape[1], 1)
+    return (4 * (ranges - _CENTRE) ** 2).sum(axis=1) / max(ranges.shape[1], 1)
 
 
 def _distances(first: Any, second: Any) -> Any:

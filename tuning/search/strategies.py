@@ -92,8 +92,8 @@ class Evolutionary:
     _WARM_UP = 16
     _PARENTS = 12
     _OFFSPRING = 192
-    #: A batch of the Gaussian process is this many times smaller than the trials so far, or than a full batch.
-    _SHORT_BATCH = 4
+    #: The Gaussian process adds a quarter to the trials at a time. An eighth of a batch gives every machine work.
+    _GROWTH, _LEAST_BATCH = 1 / 4, 1 / 8
     #: The most trials that the model learns from.
     _MEMORY = 1024
 
@@ -119,8 +119,8 @@ class Evolutionary:
         if self._starts_bayesian and is_early and parents and not parents[0].predicted_cycles:
             for count, pick in enumerate(self._bayesian(search, trials, children), 1):
                 yield pick
-                # Early on, each time changes much of what it believes, so it waits for them.
-                if count >= max(len(trials), search.batch_size) // self._SHORT_BATCH:
+                # Early on, each timing changes its next picks, so it waits for them.
+                if count >= int(max(len(trials) * self._GROWTH, search.batch_size * self._LEAST_BATCH)):
                     return
         # A blind candidate leads, so that the builders have work while the model learns.
         candidate = next(blind, None)

@@ -80,4 +80,4 @@ def test_batches_are_short_while_trials_are_few_but_follow_the_size_of_the_runne
         return len(list(itertools.islice(Evolutionary(None, starts_bayesian=True).propose(search), 50)))
 
     known = lw.tune(small_matmul(), space=wide_space, runner=bowl, strategy="random", trials=24, seed=0).trials
-    assert [batch(1, 8), batch(24, 8), batch(1, 40), batch(1, 1)] == [2, 6, 10, 1]
+    assert [batch(1, 8), batch(24, 8), batch(1, 40), batch(1, 1)] == [1, 6, 5, 1]
