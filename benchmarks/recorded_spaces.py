@@ -183,7 +183,8 @@ def main() -> None:
             results.append(report(case, recorded, options.strategies, range(options.seeds)))
     for strategy in options.strategies if results else ():
         ratio = statistics.geometric_mean(means[strategy] / means["random"] for means in results)
-        print(f"{strategy} needs {ratio:.2f} of the trials of random search, as a geometric mean over the spaces")
+        total = sum(means[strategy] for means in results) / sum(means["random"] for means in results)
+        print(f"{strategy} over random search: {total:.2f} of all trials, {ratio:.2f} as a geometric mean of spaces")
 
 
 if __name__ == "__main__":
