@@ -17,8 +17,8 @@ MAX_TRIALS = 96
 _NOISE = 0.05
 #: A candidate is taken to be this many standard deviations better than predicted.
 _OPTIMISM = 3.0
-#: The process knows least at the ends of the ranges of sizes, but the best seldom lies there. So a candidate at every
-#: end starts this many standard deviations lower, until trials near it say otherwise.
+#: The process knows least at the ends of the ranges of sizes, but the best seldom lies there. So a candidate starts
+#: lower, by this many standard deviations times its eccentricity, until trials near it say otherwise.
 _EDGE_HANDICAP = 1.0
 #: The place in a range, from 0 to 1, with no handicap. Sizes that are too small cost more than those too large.
 _CENTRE = 0.6
@@ -67,7 +67,7 @@ def _encode(rows: _Rows) -> Any:
 
 
 def _eccentricity(points: Any) -> Any:
-    """0 at the centre of every range, and about 1 at the ends. A feature with up to three values is no range."""
+    """The mean squared distance from `_CENTRE`, in half ranges. A feature with up to three values is no range."""
     ranges = points[:, [len(set(column)) > 3 for column in points.T]]
     return (4 * (ranges - _CENTRE) ** 2).sum(axis=1) / max(ranges.shape[1], 1)
 

@@ -92,7 +92,8 @@ class Evolutionary:
     _WARM_UP = 16
     _PARENTS = 12
     _OFFSPRING = 192
-    #: The Gaussian process adds a quarter to the trials at a time. An eighth of a batch gives every machine work.
+    #: The Gaussian process adds a quarter to the trials at a time, and at least an eighth of a batch: on Ray, that is
+    #: one candidate for each machine.
     _GROWTH, _LEAST_BATCH = 1 / 4, 1 / 8
     #: The most trials that the model learns from.
     _MEMORY = 1024

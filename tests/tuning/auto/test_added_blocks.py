@@ -5,6 +5,7 @@ import pytest
 
 import loopwright as lw
 from loopwright.tuning import following
+from loopwright.tuning.auto.cpu.templates.partial_results import PartialResults
 from loopwright.tuning.auto.space import DefaultSpace
 from loopwright.tuning.search.guidance import stake
 from loopwright.tuning.search.mutation import options
@@ -12,7 +13,7 @@ from loopwright.tuning.search.state import Search
 from loopwright.tuning.task import make_task
 
 AVX2 = attrs.evolve(lw.parse_target("llvm -mcpu=znver3"), cores=2)
-SPLIT_REDUCTION = {"C.template": 3}
+SPLIT_REDUCTION = {"C.template": PartialResults.number}
 
 
 def attempt(func, decisions):
@@ -44,7 +45,7 @@ def test_a_dearer_plan_for_a_part_raises_the_predicted_cycles():
 
 def test_the_learned_model_sees_the_plan_of_the_part_that_does_the_work():
     first = attempt(lw.ops.matmul(7, 45, 4000), SPLIT_REDUCTION)
-    assert first.decisions.get("C.template", 3) == 3 != first.estimates["plan:template"]
+    assert first.decisions["C.template"] == PartialResults.number != first.estimates["plan:template"]
     assert "plan:rows" in first.estimates
 
 

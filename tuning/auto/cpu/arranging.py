@@ -28,8 +28,8 @@ from loopwright.tuning.auto.plain_block import PlainBlock, plain_loops, summariz
 
 #: A block that takes fewer cycles than this in one call is not worth a look at its compiled form.
 _NEGLIGIBLE = 20 * LAUNCH_CYCLES
-#: A block that a plan adds gets decisions from this share of the time on. Each multiplies the size of the space, and a
-#: smaller one would gain under 5% even at twice its speed.
+#: A block that a plan adds gets decisions if it takes this share of the plan's cycles. Each multiplies the size of the
+#: space, and a smaller one would gain under 5% even at twice its speed.
 _LEAST_PART = 0.1
 
 
