@@ -26,13 +26,13 @@ def assemble(kernel, folder):
     return outcome.stderr
 
 
-def simulate(scheduled, original=None, arguments=None, tolerance=0.0):
-    """Build for `GPU`, check it against the interpreter, and give the kernel."""
+def simulate(scheduled, original=None, arguments=None, tolerance=0.0, target=GPU):
+    """Build for `target`, check it against the interpreter, and give the kernel."""
     func = original or scheduled
     if arguments is None:
         arguments = [numbers([int(n) for n in p.shape], p.dtype, seed) for seed, p in enumerate(func.params)]
     got, expected = ([np.array(x) if isinstance(x, np.ndarray) else x for x in arguments] for _ in range(2))
-    kernel = lw.build(scheduled, GPU)
+    kernel = lw.build(scheduled, target)
     kernel(*got)
     lw.interpret(func, *expected)
     for mine, theirs in zip(got, expected, strict=True):

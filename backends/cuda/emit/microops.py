@@ -38,8 +38,7 @@ class _LaunchBuilder(GraphBuilder):
 
     def statement(self, stmt: Stmt) -> None:
         if isinstance(stmt, Barrier):
-            self.memory.effect(Op.FENCE, (), None, self._fenced)
-            self.memory.expose(self._fenced)
+            self.memory.barrier(self._fenced)
         elif isinstance(stmt, For) and stmt.thread is not None:
             self._position(stmt, stmt.thread)
         elif isinstance(stmt, Allocate):

@@ -12,12 +12,14 @@ from loopwright.backends.cuda.passes.fetch_ahead import fetches_ahead
 from loopwright.backends.cuda.pipeline import Lowered
 from loopwright.backends.llvm.emit_values import name
 from loopwright.backends.llvm.lock import LOCK
+from loopwright.backends.llvm.types import type_text
 from loopwright.backends.microops.nodes import POINTER, Node, Op
 from loopwright.backends.targets.gpu import BLOCK_AXES, MOST_THREADS, VECTOR_BYTES
 from loopwright.ir.errors import BuildError
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _REGISTERS = [f"{kind}.{axis}" for kind in ("ctaid", "tid") for axis in "xyz"]
+_FLOAT_SUFFIXES = {"float32": "f", "float64": "d"}
 #: Parameters may take 4096 bytes.
 _MOST_ARGUMENTS = 512
 #: Two such blocks leave each thread 128 registers, twice its tile. One then computes while the other fetches.
@@ -87,7 +89,7 @@ def _bounds(listed: Listed) -> str:
 class _KernelWriter(LaunchWriter):
     def text(self) -> str:
         listed, lowered = self._listed, self._lowered
-        self._handlers[Op.MULTIPLY_HIGH] = self._multiply_high
+        self._handlers |= {Op.MULTIPLY_HIGH: self._multiply_high, Op.MINIMUM: self._extreme, Op.MAXIMUM: self._extreme}
         nodes = {node.argument: node for node in listed.arguments}
         parameters = ["ptr %status"]
         # ptxas sinks a load that is known to be read-only towards its use, which would undo a prefetch.
@@ -124,6 +126,17 @@ class _KernelWriter(LaunchWriter):
     def _multiply_high(self, node: Node) -> None:
         """LLVM may turn a 128-bit product of a quotient into a library call, and aborts where there is no library."""
         self._define(node, self._values.call("i64", "llvm.nvvm.mulhi.ull", *(("i64", name(x)) for x in node.operands)))
+
+    def _extreme(self, node: Node) -> None:
+        """PTX's min and max order the two zeros, so only NaN needs a test. LLVM takes nine instructions for sm_75."""
+        if node.dtype not in _FLOAT_SUFFIXES:
+            self._values.handlers[node.op](node)
+            return
+        kind, (a, b) = type_text(node.dtype), map(name, node.operands)
+        symbol = f"llvm.nvvm.{'fmin' if node.op is Op.MINIMUM else 'fmax'}.{_FLOAT_SUFFIXES[node.dtype]}"
+        number = self._define(node, self._values.call(kind, symbol, (kind, a), (kind, b)), ".number")
+        has_nan = self._define(node, f"fcmp uno {kind} {a}, {b}", ".has_nan")
+        self._define(node, f"select i1 {has_nan}, {kind} 0x7FF8000000000000, {kind} {number}")
 
     def _barrier(self, node: Node) -> None:
         self._lines.append("  " + self._values.call("void", "llvm.nvvm.barrier0"))

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from loopwright.backends.microops.memory.carried import Carry, find_carries, place_at
@@ -183,11 +184,24 @@ class Memory:
         scope.known.pop(storage, None)
         scope.accesses.pop(storage, None)
 
-    def expose(self, storages: Iterable[Storage]) -> None:
-        """Other threads may read these here: no store so far is dead, and no loop keeps them in registers."""
+    def barrier(self, storages: Sequence[Storage]) -> None:
+        """Other threads may read these here: no store so far is dead, and no loop keeps them in registers.
+
+        All threads run the same code. So where it stores nothing between two barriers, what it loaded still holds.
+        """
+        scope = self._scopes[-1]
+        kept = {
+            storage: scope.loads.get(storage, [])
+            for storage in storages
+            if (version := scope.versions.get(storage)) and version.op is Op.FENCE
+        }
+        fence = self.effect(Op.FENCE, (), None, storages)
+        scope.loads.update(kept)
+        for load in itertools.chain.from_iterable(kept.values()):
+            self._loads[load.op, load.lanes, load.operands, load.argument, fence] = load
         for storage in storages:
-            self._scopes[-1].unread.pop(storage, None)
-            self._scopes[-1].accesses.setdefault(storage, []).append(None)
+            scope.unread.pop(storage, None)
+            scope.accesses.setdefault(storage, []).append(None)
 
     def register(self, dtype: str, lanes: int) -> Place:
         """A new variable. Its pointer is its storage."""

@@ -76,7 +76,7 @@ def test_the_simulator_reports_the_race_when_a_barrier_is_removed(monkeypatch, n
     change_barrier(monkeypatch, number, lambda barrier, thread: Seq(()))
     func, sch = tiled_matmul()
     with pytest.raises(lw.KernelError, match=r"a race on shared memory: thread \d+ of block .* of \w+_shared"):
-        simulate(sch, func)
+        simulate(sch, func, target="cuda-sim")
 
 
 def test_the_simulator_reports_a_divergent_barrier(monkeypatch):
@@ -85,13 +85,13 @@ def test_the_simulator_reports_a_divergent_barrier(monkeypatch):
     with pytest.raises(
         lw.KernelError, match=r"a divergent barrier: thread 5 .* barrier 2, while thread 0 .* barrier 1"
     ):
-        simulate(sch, func)
+        simulate(sch, func, target="cuda-sim")
 
 
 def test_the_simulator_reports_blocks_that_race(monkeypatch):
     monkeypatch.setattr(lower, "check_bindings", lambda program, independent: program)
     with pytest.raises(lw.KernelError, match=r"a race on device memory: .* block \(1, 0, 0\) and an earlier block"):
-        simulate(rows(f"for b in {BLOCKS}:\n    Y[0, 0] = Y[0, 0] + X[b, 0]"))
+        simulate(rows(f"for b in {BLOCKS}:\n    Y[0, 0] = Y[0, 0] + X[b, 0]"), target="cuda-sim")
 
 
 def test_the_simulator_reports_an_access_out_of_bounds(monkeypatch):
@@ -105,6 +105,22 @@ def test_what_threads_exchange_lies_in_shared_memory(scope):
     kernel = simulate(reversal(scope))
     assert [t.where for t in kernel.temporaries] == ["shared"] and barriers(kernel) == 1
     assert any("threads exchange" in note for note in kernel.notes) == (scope == "local")
+
+
+@pytest.mark.parametrize(("stored", "loads"), [("R", 3), ("S", 4)], ids=["unchanged", "changed"])
+def test_a_value_is_loaded_again_only_if_its_buffer_changed_between_barriers(stored, loads):
+    body = f"""for b in {BLOCKS}:
+    for t in {THREADS}:
+        S[t] = X[b, t]
+    for t in {THREADS}:
+        Q[t] = S[0]
+    for t in {THREADS}:
+        {stored}[t] = Q[7 - t] + X[b, 7 - t]
+    for t in {THREADS}:
+        Y[b, t] = S[0] * {stored}[7 - t]"""
+    func = rows(body, *(f"{name}: (8,), shared" for name in {"S": 0, "Q": 0, stored: 0}))
+    simulate(func)
+    assert lw.build(func, "cuda").source("ptx").count("ld.shared") == loads
 
 
 def test_what_each_thread_keeps_to_itself_needs_no_barrier():
@@ -358,6 +374,19 @@ def test_huge_angles_and_remainders_need_no_c_library(dtype):
         for row, function in enumerate((np.sin, np.cos, np.tan), 1):  # 4 ULP is what every math function promises.
             exact = function(a.astype(np.longdouble)).astype(dtype)
             np.testing.assert_allclose(got[row], exact, rtol=4 * limits.eps, atol=4 * limits.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_min_and_max_keep_nan_and_order_the_zeros(dtype):
+    special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, np.finfo(dtype).smallest_subnormal, -1.0], dtype)
+    a, b = np.repeat(special, 7), np.tile(special, 7)
+    body = f"for i in {bound(49, 'threadIdx.x')}:\n    Y[0, i] = T.min(A[i], B[i])\n    Y[1, i] = T.max(A[i], B[i])"
+    func = program([f"A: (49,), '{dtype}'", f"B: (49,), '{dtype}'", f"Y: (2, 49), '{dtype}'"], body, sizes="")
+    got, is_number = lw.build(func, GPU)(a, b), ~np.isnan(a) & ~np.isnan(b)
+    np.testing.assert_array_equal(got, [np.minimum(a, b), np.maximum(a, b)])
+    signs = np.array([np.signbit(a) | np.signbit(b), np.signbit(a) & np.signbit(b)])
+    np.testing.assert_array_equal(np.signbit(got)[:, is_number], signs[:, is_number])
+    assert lw.build(func, "cuda").source("ptx").count("selp") == 2 or dtype == "float16"
 
 
 @needs_ptxas
