@@ -161,8 +161,10 @@ class Bench:
         return kernel.freeze(**constants) if constants else kernel, others
 
     def _check(self, kernel: Kernel | Halves, bind: Callable[[Check], _Bound], is_leader: bool) -> Measurement | None:
-        """Why a kernel is not worth timing. Its calls are compared with others' calls, which may include transfers."""
+        """Why a kernel is not worth timing."""
         assert self._reference is not None
+        # A call on a GPU says little of its launches: it copies the arrays, and the first also assembles the PTX.
+        may_cut = not is_leader and (isinstance(kernel, Halves) or isinstance(kernel.target, Target))
         quickest, is_clear = math.inf, True
         for check in self._checks:
             check.reset()
@@ -173,12 +175,12 @@ class Bench:
             except KernelError as error:
                 return Measurement("wrong", message=f"the call failed: {error}")
             is_clear = is_clear and check.is_clearly_right()
-            if not is_leader and quickest > _HOPELESS_RATIO * (self._best_call + _JITTER):
+            if may_cut and quickest > _HOPELESS_RATIO * (self._best_call + _JITTER):
                 break
         find_mismatch = self._reference.find_mismatch
         if not is_clear and (fault := find_mismatch(lambda *all_: time_call(*self._freeze(kernel, all_)))):
             return Measurement("wrong", message=fault)
-        if not is_leader and math.isfinite(self._best_time) and quickest > _SLOW_RATIO * self._best_call + _JITTER:
+        if may_cut and math.isfinite(self._best_time) and quickest > _SLOW_RATIO * self._best_call + _JITTER:
             return Measurement("slow", self._best_time * quickest / self._best_call)
         self._best_call = min(self._best_call, quickest)
         return None

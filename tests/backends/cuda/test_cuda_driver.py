@@ -382,6 +382,16 @@ def test_a_driver_error_at_any_stage_of_a_trial_ends_the_tuners_worker(mock, hea
         bench.time(bench.build(func.script(), "cuda"), False)
 
 
+def test_the_tuner_does_not_take_the_drivers_own_work_for_a_slow_kernel(mock, monkeypatch):
+    func = program(["Y: (4,), 'float32'"], f"for i in {bound(4, 'threadIdx.x')}:\n    Y[i] = 7", sizes="")
+    bench, mock.kernel = Bench(), lambda symbol, grid, block, arguments: at(arguments[-1], 4).fill(7)
+    bench.prepare(func.script(), {}, None)
+    first = bench.time(bench.build(func.script(), "cuda"), False)
+    monkeypatch.setattr("loopwright.tuning.measure.bench.time_call", lambda kernel, values: (kernel(*values), 60)[1])
+    second = bench.time(bench.build(func.script(), "cuda -arch=sm_80"), False)
+    assert (second.status, second.seconds) == ("ok", first.seconds)
+
+
 def test_without_a_driver_a_build_gives_ptx_and_a_call_says_why_it_cannot_run(mock, monkeypatch):
     mock.failing, kernel = "cuInit", scale(mock)
     assert ".entry launch0" in kernel.source("ptx")
