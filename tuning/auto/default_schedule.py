@@ -19,6 +19,11 @@ def auto_schedule(
 ) -> Schedule:
     space = DefaultSpace(target, rules)
     sch = run_space(func, space)
-    for note in (note for outcome in space.outcomes.values() for note in outcome.notes):
+    notes = [note for outcome in space.outcomes.values() for note in outcome.notes]
+    if isinstance(target, GpuTarget):
+        from loopwright.tuning.auto.gpu.slow_nests import describe_slow_nests
+
+        notes += [note for each in sch.mod.functions.values() for note in describe_slow_nests(each)]
+    for note in notes:
         warnings.warn(note, PerformanceWarning, stacklevel=3)
     return sch

@@ -62,6 +62,18 @@ def test_a_scan_binds_the_axis_that_is_free():
     assert "threadIdx.x" in sch.mod.script()
 
 
+@pytest.mark.filterwarnings("error")
+def test_only_a_long_nest_on_one_thread_gives_a_warning():
+    def running_sums(length, columns):
+        body = f"for i, j in T.grid({length}, {columns}):\n    X[i + 1, j] = X[i, j] + X[i + 1, j]"
+        return program([f"X: ({length + 1}, {columns}), 'int32'"], body, "")
+
+    lw.auto_schedule(running_sums(100, 1), target="cuda")
+    lw.auto_schedule(running_sums(10**6, 64), target="cuda")
+    with pytest.warns(lw.PerformanceWarning, match='block "X" runs on one thread of the GPU'):
+        lw.auto_schedule(running_sums(10**6, 1), target="cuda")
+
+
 @needs_ptxas
 def test_a_large_matmul_keeps_its_tile_in_registers_and_loads_only_vectors(tmp_path):
     kernel = lw.build(lw.auto_schedule(lw.ops.matmul(4096, 4096, 4096), target="cuda"), "cuda")
