@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import attrs
 
 from loopwright.ir.analysis.constants import find_constant_part
-from loopwright.ir.expr import Var
+from loopwright.ir.expr import Buffer, Var
 from loopwright.ir.stmt import For
 from loopwright.ir.visit import has_while
 from loopwright.schedule.errors import Refusal
@@ -85,7 +85,7 @@ class Arranger:
             return
         context = scope.at(self._sch, block, len(stage.axes))
         offers = self._catalog.offers(stage, context)
-        if stage.outputs[0].buffer in context.constants:
+        if _is_frozen(stage, context.constants):
             self._arrange_parts(self._apply(stage, context, offers)[1], scope, stage.block.name, math.inf)
             return
         # A nest with versions is compiled several times over already.
@@ -114,7 +114,7 @@ class Arranger:
             context, name = scope.at(self._sch, block, len(stage.axes)), f"{owner}.{stage.block.name}"
             offers = self._catalog.offers(stage, context)
             cheapest = _in_a_call(offers[0].cost, context)
-            is_open = cheapest > least and not self._is_frozen(stage)
+            is_open = cheapest > least and not _is_frozen(stage, self._constants_now())
             chosen = self._decide(name, stage, context, offers) if is_open else ()
             taken, pending = self._apply(stage, context, [*chosen, *offers])
             if is_open:
@@ -124,9 +124,9 @@ class Arranger:
             parts, excess = parts + inner, excess + inner_excess
         return parts, excess
 
-    def _is_frozen(self, stage: PlainBlock) -> bool:
+    def _constants_now(self) -> frozenset[Buffer]:
         """A context's constants do not include the copies that plans have made of them."""
-        return stage.outputs[0].buffer in find_constant_part(self._sch.mod[self._sch.function_name()]).buffers
+        return find_constant_part(self._sch.mod[self._sch.function_name()]).buffers
 
     def _prepare(self, block: BlockRV, scope: Context) -> PlainBlock | None:
         self._done.add(self._sch.get(block).identity)
@@ -181,9 +181,13 @@ class Arranger:
             self.slow_nests.add_while(stmt.name, around, cycles, is_serial=context.threads > 1)
 
     def _account(self, stage: PlainBlock, around: list[For], context: Context, taken: Offer) -> None:
-        if stage.outputs[0].buffer not in context.constants:
+        if not _is_frozen(stage, context.constants):
             cycles, is_serial = taken.cost.cycles * context.runs, context.threads > 1 and not taken.cost.launches
             self.slow_nests.add(stage, around, cycles, not taken.plan.is_vectorized, is_serial)
+
+
+def _is_frozen(stage: PlainBlock, constants: frozenset[Buffer]) -> bool:
+    return stage.outputs[0].buffer in constants
 
 
 def _in_a_call(cost: Cost, context: Context) -> float:
