@@ -81,7 +81,8 @@ class Tuner:
             self._workload = Workload.of(task, self._machine.name)
             chosen = space or DefaultSpace(self._machine.target, rules, sizes=task.known_sizes)
             self._is_default_space, self._has_rules = space is None, bool(rules)
-            self._search = Search(task, chosen, self._seed, survives_bugs=space is None and not rules)
+            is_ours = space is None and not rules
+            self._search = Search(task, chosen, self._seed, survives_bugs=is_ours, target=self._machine.target)
             self._strategy = settings.choose_strategy(strategy)
             self._known: dict[str, Trial] = {}
             self._leaders: dict[str, Candidate] = {}

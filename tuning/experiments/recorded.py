@@ -1,7 +1,7 @@
 """A space that was measured whole, searched again with the times in the database.
 
 The space is listed once, which proves that every candidate has a record. After that a search neither schedules, builds
-nor times anything. The database is only read.
+nor times anything, and a candidate is estimated at most once. The database is only read.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 
 from loopwright.backends.targets.cpu import Target
+from loopwright.backends.targets.gpu import GpuTarget
 from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.errors import ArgumentError
 from loopwright.ir.stmt import IRModule, PrimFunc
@@ -36,14 +37,22 @@ from loopwright.tuning.timing_settings import SEPARATOR, TimingSettings
 _WAY_OUT = 'tune with strategy="exhaustive" and this database until the space is used up; such a search resumes'
 
 
-class _Replay(Search):
-    """A search that asks a tree for its candidates. `features_of` is shared by the searches of one space."""
+@attrs.frozen
+class _Shared:
+    """What the searches of one space work out only once."""
 
-    def __init__(
-        self, task: Task, space: Space, seed: int, tree: DecisionTree, features_of: dict[Candidate, Features]
-    ) -> None:
-        super().__init__(task, space, seed)
-        self._tree, self._features_of = tree, features_of
+    target: Target | GpuTarget
+    tree: DecisionTree
+    features: dict[Candidate, Features] = attrs.field(factory=dict)
+    cycles: dict[str, float] = attrs.field(factory=dict)
+
+
+class _Replay(Search):
+    """A search that asks a tree for its candidates."""
+
+    def __init__(self, task: Task, space: Space, seed: int, shared: _Shared) -> None:
+        super().__init__(task, space, seed, target=shared.target)
+        self._shared = shared
         self._refused = 0
 
     @property
@@ -51,7 +60,7 @@ class _Replay(Search):
         return self._refused >= MAX_REFUSALS
 
     def attempt(self, policy: Policy) -> Attempt:
-        attempt = self._tree.attempt(policy, self.random)
+        attempt = self._shared.tree.attempt(policy, self.random)
         self._refused = 0 if attempt.candidate else self._refused + 1
         return attempt
 
@@ -59,9 +68,14 @@ class _Replay(Search):
         return bool(trial.choices)
 
     def features(self, candidate: Candidate) -> Features:
-        if candidate not in self._features_of:
-            self._features_of[candidate] = super().features(candidate)
-        return dict(self._features_of[candidate])
+        if candidate not in self._shared.features:
+            self._shared.features[candidate] = super().features(candidate)
+        return dict(self._shared.features[candidate])
+
+    def estimate_cycles(self, candidate: Candidate) -> float:
+        if candidate.fingerprint not in self._shared.cycles:
+            self._shared.cycles[candidate.fingerprint] = super().estimate_cycles(candidate)
+        return self._shared.cycles[candidate.fingerprint]
 
 
 class RecordedSpace:
@@ -97,8 +111,8 @@ class RecordedSpace:
         if threads and isinstance(parsed, Target):
             parsed = attrs.evolve(parsed, cores=threads)
         self._space = space or DefaultSpace(parsed, rules)
-        self._tree = DecisionTree(Search(self._task, self._space, 0, survives_bugs=not (space or rules)).attempt)
-        self._features: dict[Candidate, Features] = {}
+        tree = DecisionTree(Search(self._task, self._space, 0, survives_bugs=not (space or rules)).attempt)
+        self._shared = _Shared(parsed, tree)
         #: One for each candidate. The database may hold others, from other spaces.
         self.trials = tuple(self._trials(Exhaustive(), 0))
         if not (ranking := fastest_first(self.trials, ("ok", "slow"))):
@@ -134,7 +148,7 @@ class RecordedSpace:
 
     def _trials(self, strategy: Strategy, seed: int) -> Iterator[Trial]:
         """As in a tuner: the likeliest candidate comes first, and the strategy sees the times after each batch."""
-        search = _Replay(self._task, self._space, seed, self._tree, self._features)
+        search = _Replay(self._task, self._space, seed, self._shared)
         batch = _take(search, filter(None, [search.attempt(likeliest).candidate]), 1)
         batch = batch or _take(search, strategy.propose(search), 1)
         while batch:

@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 
 from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.errors import ArgumentError, LoopwrightError, brief
+from loopwright.tuning.search.state import BATCH_SIZE
 from loopwright.tuning.search.trials import Candidate, Measurement
 from loopwright.tuning.task import Machine, Task
 
@@ -39,7 +40,7 @@ class FunctionRunner:
     A deterministic function makes a search repeat exactly. It may raise a LoopwrightError to fail a candidate.
     """
 
-    batch_size = 8
+    batch_size = BATCH_SIZE
 
     def __init__(self, cost: Callable[[Candidate], float]) -> None:
         self._cost = cost

@@ -15,13 +15,13 @@ import numpy as np
 MAX_TRIALS = 96
 #: The share of the scores' variance that is noise.
 _NOISE = 0.05
+#: The standard deviation of the scores before any is known. A few that are alike do not show that all are.
+_PRIOR_SPREAD = 0.25
 #: A candidate is taken to be this many standard deviations better than predicted.
 _OPTIMISM = 3.0
 #: The process knows least at the ends of the ranges of sizes, but the best seldom lies there. So a candidate starts
 #: lower, by this many standard deviations times its eccentricity, until trials near it say otherwise.
 _EDGE_HANDICAP = 1.0
-#: The place in a range, from 0 to 1, with no handicap. Sizes that are too small cost more than those too large.
-_CENTRE = 0.6
 #: Before any learning, rows at opposite ends of every feature have the correlation exp(-_DECAY).
 _DECAY = 2.0
 #: Steps of gradient ascent on the logarithms of the features' weights, their size, and the variance of their prior.
@@ -30,19 +30,20 @@ _STEPS, _STEP_SIZE, _PRIOR_VARIANCE = 6, 0.6, 1.5
 _Rows = Sequence[Mapping[str, float]]
 
 
-def most_promising(known: _Rows, scores: Sequence[float], untried: _Rows) -> Iterator[int]:
-    """The positions of the `untried` rows, by the upper confidence bound of their scores.
+def most_promising(known: _Rows, scores: Sequence[float], untried: _Rows, offsets: Any = 0) -> Iterator[int]:
+    """The positions of the `untried` rows, by the upper confidence bound of their scores plus their `offsets`.
 
     Each one counts as measured for those that follow, so that a batch does not ask one question many times.
     """
     points = _encode([*known, *untried])
     seen, unseen = points[: len(known)], points[len(known) :]
-    targets = (np.array(scores) - np.mean(scores)) / (np.std(scores) + 1e-3)
+    spread = np.sqrt((len(scores) * np.var(scores) + _PRIOR_SPREAD**2) / (len(scores) + 1))
+    targets = (np.array(scores) - np.mean(scores)) / spread
     distances = _distances(seen, seen)
     weights = _learn_weights(distances, targets)
     similarity = _correlate(_distances(unseen, seen), weights)
     influence = np.einsum("ui,ij->uj", similarity, _invert(_correlate(distances, weights)))
-    means = np.einsum("ui,i->u", influence, targets)
+    means = np.einsum("ui,i->u", influence, targets) + offsets / spread
     variances = 1 - np.einsum("ui,ui->u", influence, similarity)
     means -= _EDGE_HANDICAP * _eccentricity(points)[len(known) :] * variances
     explained: list[Any] = []
@@ -67,9 +68,9 @@ def _encode(rows: _Rows) -> Any:
 
 
 def _eccentricity(points: Any) -> Any:
-    """The mean squared distance from `_CENTRE`, in half ranges. A feature with up to three values is no range."""
+    """The mean squared distance from the middle, in half ranges. A feature with up to three values is no range."""
     ranges = points[:, [len(set(column)) > 3 for column in points.T]]
-    return (4 * (ranges - _CENTRE) ** 2).sum(axis=1) / max(ranges.shape[1], 1)
+    return ((2 * ranges - 1) ** 2).sum(axis=1) / max(ranges.shape[1], 1)
 
 
 def _distances(first: Any, second: Any) -> Any:

@@ -56,6 +56,11 @@ def mutate(choices: Choices, random: Random, stake: Callable[[Site], float] | No
     return mutator(choices, stake)(random)
 
 
+def rank_weights(count: int) -> list[int]:
+    """The odds of each of so many parents, best first."""
+    return [2**16 // (rank + 1) for rank in range(count)]
+
+
 def cross(first: Choices, second: Choices, random: Random) -> Choices:
     """`first`, with about half of the decisions that `second` takes at the same sites."""
     theirs = {choice.site.name: choice for choice in second}

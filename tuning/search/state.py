@@ -12,6 +12,9 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
+from loopwright.backends.targets.cpu import Target
+from loopwright.backends.targets.gpu import GpuTarget
+from loopwright.backends.targets.parser import parse_target
 from loopwright.ir.errors import ScheduleError
 from loopwright.schedule.errors import Refusal, is_refusal
 from loopwright.schedule.postprocess import carry_out_requests
@@ -19,12 +22,15 @@ from loopwright.schedule.sampling.randomness import Random
 from loopwright.tuning.errors import TuningWarning
 from loopwright.tuning.search.decisions import Choice, Decision, Policy, Sampler, Site, Space, following
 from loopwright.tuning.search.features import Features, program_features
+from loopwright.tuning.search.graph_cycles import estimate_cycles
 from loopwright.tuning.search.paths import Paths
 from loopwright.tuning.search.trials import Candidate, Trial
 from loopwright.tuning.task import Task
 
 #: After this many refusals in a row, a space counts as having nothing more to give.
 MAX_REFUSALS = 1000
+#: The size of a batch where nothing is built or timed.
+BATCH_SIZE = 8
 
 
 @attrs.frozen
@@ -38,8 +44,20 @@ class Attempt:
 class Search:
     """`trials` are in the order of their measuring, and include those of earlier runs. `random` is seeded."""
 
-    def __init__(self, task: Task, space: Space, seed: int, *, survives_bugs: bool = False) -> None:
-        """With `survives_bugs`, any exception from the space is a warning and costs one candidate."""
+    def __init__(
+        self,
+        task: Task,
+        space: Space,
+        seed: int,
+        *,
+        survives_bugs: bool = False,
+        target: Target | GpuTarget | None = None,
+    ) -> None:
+        """With `survives_bugs`, any exception from the space is a warning and costs one candidate.
+
+        `target` is the task's, as the machine that times the candidates reads it.
+        """
+        self._target = target or parse_target(task.target)
         self.task = task
         self.random = Random(seed)
         self.trials: list[Trial] = []
@@ -47,7 +65,7 @@ class Search:
         self.experience: list[list[Trial]] = []
         self.deadline = math.inf
         #: The most candidates that are measured before the strategy is called again.
-        self.batch_size = 8
+        self.batch_size = BATCH_SIZE
         self._sampler = Sampler(task.func, space)
         self._describe_latest: Callable[[], Features] = getattr(space, "describe_latest", dict)
         self._survives_bugs = survives_bugs
@@ -115,6 +133,12 @@ class Search:
 
     def features(self, candidate: Candidate) -> Features:
         return program_features(candidate.func, self.task.known_sizes) | dict(candidate.estimates)
+
+    def estimate_cycles(self, candidate: Candidate) -> float:
+        """Those of a call on a CPU, from the lowered program. Infinite if it does not build, or is for a GPU."""
+        if isinstance(self._target, GpuTarget):
+            return math.inf
+        return estimate_cycles(candidate.func, self._target, self.task.sizes)
 
     def commonest_failures(self, count: int = 3) -> list[str]:
         """Why candidates were refused or failed. Causes that differ only in their numbers count as one."""

@@ -16,8 +16,18 @@ from loopwright.tuning.search.cost_model import CostModel
 from loopwright.tuning.search.decisions import Decision, following, likeliest
 from loopwright.tuning.search.features import CYCLES, PART, PRIOR, SHARE, Features, decision_features, size_features
 from loopwright.tuning.search.guidance import expected_slowdown, runners_up, stake
-from loopwright.tuning.search.mutation import Choices, cross, departures, identity, mutate, mutator, options
+from loopwright.tuning.search.mutation import (
+    Choices,
+    cross,
+    departures,
+    identity,
+    mutate,
+    mutator,
+    options,
+    rank_weights,
+)
 from loopwright.tuning.search.nest_shares import combine_best, priced_blocks
+from loopwright.tuning.search.screening import SCREENED_TRIALS, Screening
 from loopwright.tuning.search.state import Search
 from loopwright.tuning.search.trials import Candidate, Trial, fastest_first, scores_of
 
@@ -85,7 +95,8 @@ class Evolutionary:
     Offspring are ranked by their decisions alone, which takes microseconds. Only the best are scheduled, and the model
     may still turn one down when it sees the program. If the space has a cost model of its own, the search starts with
     that model's runners-up, changes most where most time is spent, and learns from other workloads too. In any other
-    space, `starts_bayesian` leaves the first hundred or so picks to a Gaussian process.
+    space, `starts_bayesian` leaves the first hundred or so picks to a Gaussian process, which at first also
+    estimates candidates from their lowered programs.
     """
 
     #: Trials before the model is asked. Until then, half of the candidates are random draws.
@@ -102,6 +113,7 @@ class Evolutionary:
         self._model, self._starts_bayesian = model, starts_bayesian
         self._wished: set[Hashable] = set()
         self._draws = RandomSearch()
+        self._screening = Screening()
         self._turn = 0
         self._runners_up: Iterator[dict[str, Decision]] | None = None
 
@@ -118,10 +130,12 @@ class Evolutionary:
             yield from filter(None, [search.find_following(combine_best(parents[0], trials))])
         is_early = len(trials) <= gaussian_process.MAX_TRIALS
         if self._starts_bayesian and is_early and parents and not parents[0].predicted_cycles:
-            for count, pick in enumerate(self._bayesian(search, trials, children), 1):
+            # Early on, each timing changes its next picks, so it waits for them.
+            count = int(max(len(trials) * self._GROWTH, search.batch_size * self._LEAST_BATCH, 1))
+            screened = self._screening.propose(search, trials, count) if len(trials) <= SCREENED_TRIALS else ()
+            for number, pick in enumerate(itertools.chain(screened, self._bayesian(search, trials, children)), 1):
                 yield pick
-                # Early on, each timing changes its next picks, so it waits for them.
-                if count >= int(max(len(trials) * self._GROWTH, search.batch_size * self._LEAST_BATCH)):
+                if number >= count:
                     return
         # A blind candidate leads, so that the builders have work while the model learns.
         candidate = next(blind, None)
@@ -200,7 +214,7 @@ class Evolutionary:
 
 def _breed(parents: Sequence[Trial], random: Random) -> Iterator[Choices]:
     """Offspring without end, most of them of the first parents."""
-    weights = [2**16 // (rank + 1) for rank in range(len(parents))]
+    weights = rank_weights(len(parents))
 
     @functools.cache
     def mutator_of(parent: Trial) -> Callable[[Random], Choices]:
