@@ -44,7 +44,7 @@ class _Code:
 
     def ptx(self, is_aligned: bool = True) -> str:
         if is_aligned not in self._texts:
-            text = emit_nvptx(self.launches, self.lowered, is_aligned)
+            text = emit_nvptx(self.launches, self.lowered, self.architecture, is_aligned)
             self._texts[is_aligned] = compile_ptx(text, self.architecture)
         return self._texts[is_aligned]
 
@@ -83,7 +83,7 @@ class GpuKernel(Kernel):
     def source(self, kind: str = "ll") -> str:
         """The kernel as LLVM IR for NVPTX ("ll"), or as PTX ("ptx" or "asm")."""
         if kind == "ll":
-            return emit_nvptx(self._code.launches, self._lowered)
+            return emit_nvptx(self._code.launches, self._lowered, self.target.architecture)
         if kind in ("ptx", "asm"):
             return self._code.ptx()
         raise ArgumentError(f'a kernel for "{self.target}" has the sources "ll" and "ptx", but not {brief(kind)}')

@@ -36,10 +36,10 @@ def passed_slots(listed: Listed, lowered: Lowered) -> list[int]:
     return slots
 
 
-def emit_nvptx(launches: Sequence[Listed], lowered: Lowered, is_aligned: bool = True) -> str:
+def emit_nvptx(launches: Sequence[Listed], lowered: Lowered, architecture: str, is_aligned: bool = True) -> str:
     """LLVM IR with a kernel for each launch. If `is_aligned`, every array begins at a multiple of `VECTOR_BYTES`."""
     declarations: dict[str, str] = {}
-    kernels = [_KernelWriter(listed, lowered, declarations, is_aligned).text() for listed in launches]
+    kernels = [_KernelWriter(listed, lowered, declarations, is_aligned).text(architecture) for listed in launches]
     return "\n".join([*declarations.values(), *kernels]) + "\n"
 
 
@@ -87,9 +87,12 @@ def _bounds(listed: Listed) -> str:
 
 
 class _KernelWriter(LaunchWriter):
-    def text(self) -> str:
+    def text(self, architecture: str) -> str:
         listed, lowered = self._listed, self._lowered
-        self._handlers |= {Op.MULTIPLY_HIGH: self._multiply_high, Op.MINIMUM: self._extreme, Op.MAXIMUM: self._extreme}
+        self._handlers[Op.MULTIPLY_HIGH] = self._multiply_high
+        # From sm_80 on, float32 has a min and a max that keep NaN.
+        extreme = functools.partial(self._extreme, ("float64", "float32") if architecture == "sm_75" else ("float64",))
+        self._handlers |= dict.fromkeys((Op.MINIMUM, Op.MAXIMUM), extreme)
         nodes = {node.argument: node for node in listed.arguments}
         parameters = ["ptr %status"]
         # ptxas sinks a load that is known to be read-only towards its use, which would undo a prefetch.
@@ -127,9 +130,9 @@ class _KernelWriter(LaunchWriter):
         """LLVM may turn a 128-bit product of a quotient into a library call, and aborts where there is no library."""
         self._define(node, self._values.call("i64", "llvm.nvvm.mulhi.ull", *(("i64", name(x)) for x in node.operands)))
 
-    def _extreme(self, node: Node) -> None:
-        """PTX's min and max order the two zeros, so only NaN needs a test. LLVM takes nine instructions for sm_75."""
-        if node.dtype not in _FLOAT_SUFFIXES:
+    def _extreme(self, dtypes: Sequence[str], node: Node) -> None:
+        """PTX's min and max order the two zeros, so only NaN needs a test. For `dtypes`, LLVM tests both."""
+        if node.dtype not in dtypes:
             self._values.handlers[node.op](node)
             return
         kind, (a, b) = type_text(node.dtype), map(name, node.operands)

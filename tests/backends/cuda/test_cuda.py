@@ -386,7 +386,18 @@ def test_min_and_max_keep_nan_and_order_the_zeros(dtype):
     np.testing.assert_array_equal(got, [np.minimum(a, b), np.maximum(a, b)])
     signs = np.array([np.signbit(a) | np.signbit(b), np.signbit(a) & np.signbit(b)])
     np.testing.assert_array_equal(np.signbit(got)[:, is_number], signs[:, is_number])
-    assert lw.build(func, "cuda").source("ptx").count("selp") == 2 or dtype == "float16"
+
+
+@pytest.mark.parametrize("name", ["min", "max"])
+@pytest.mark.parametrize(
+    ("bits", "architecture", "expected"),
+    [(32, 75, "{}.f32 setp.nan.f32 selp.f32"), (32, 80, "{}.NaN.f32"), (64, 90, "{}.f64 setp.nan.f64 selp.f64")],
+)
+def test_min_and_max_take_the_fewest_instructions(name, bits, architecture, expected):
+    body = f"for i in {THREADS}:\n    A[i] = T.{name}(A[i], B[i])"
+    func = program([f"A: (8,), 'float{bits}'", f"B: (8,), 'float{bits}'"], body, sizes="")
+    words = lw.build(func, f"cuda -arch=sm_{architecture}").source("ptx").split()
+    assert sorted(word for word in words if word.endswith(f".f{bits}")) == sorted(expected.format(name).split())
 
 
 @needs_ptxas

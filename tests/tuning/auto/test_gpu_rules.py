@@ -66,12 +66,13 @@ def test_a_scan_binds_the_axis_that_is_free():
 def test_only_a_long_nest_on_one_thread_gives_a_warning():
     def running_sums(length, columns):
         body = f"for i, j in T.grid({length}, {columns}):\n    X[i + 1, j] = X[i, j] + X[i + 1, j]"
-        return program([f"X: ({length + 1}, {columns}), 'int32'"], body, "")
+        return program([f"X: ({length} + 1, {columns}), 'int32'"], body, "n")
 
     lw.auto_schedule(running_sums(100, 1), target="cuda")
     lw.auto_schedule(running_sums(10**6, 64), target="cuda")
-    with pytest.warns(lw.PerformanceWarning, match='block "X" runs on one thread of the GPU'):
-        lw.auto_schedule(running_sums(10**6, 1), target="cuda")
+    for length in (10**6, "n"):
+        with pytest.warns(lw.PerformanceWarning, match='block "X" runs on one thread of the GPU'):
+            lw.auto_schedule(running_sums(length, 1), target="cuda")
 
 
 @needs_ptxas
