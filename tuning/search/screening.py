@@ -24,8 +24,8 @@ from loopwright.tuning.search.trials import Candidate, Trial, scores_of
 SCREENED_TRIALS = 40
 #: The candidates that are estimated before the first pick, for each pick, and between two fits of the process.
 _AT_FIRST, _FOR_A_PICK, _FOR_A_FIT = 16, 4, 5
-#: One round of estimates takes at most this share of the time that is left.
-_TIME_SHARE = 1 / 8
+#: Estimates take at most this share of a search's seconds.
+_TIME_SHARE = 1 / 5
 #: From this many trials on, the estimates are used only while they have this correlation with the scores.
 _TRIALS_TO_JUDGE, _LEAST_CORRELATION = 6, 0.7
 _PARENTS, _OFFSPRING = 12, 128
@@ -39,20 +39,19 @@ class Screening:
         self._speeds: dict[str, float | None] = {}
         self._pool: list[Candidate] = []
         self._wished: set[Hashable] = set()
+        self._spent = 0.0
 
     def propose(self, search: Search, trials: Sequence[Trial], count: int) -> Iterator[Candidate]:
         """Candidates, best first, of which about `count` will be taken. There are none without useful estimates."""
-        now = time.monotonic()
-        end = now + (search.deadline - now) * _TIME_SHARE
+        start = time.monotonic()
+        end = start + (search.deadline - start + self._spent) * _TIME_SHARE - self._spent
         known = [trial for trial in trials if self._find_speed(search, trial, end)]
-        if not any(trial.seconds for trial in known) or not self._is_trusted(known):
-            return
-        self._wished.update(identity(trial.choices) for trial in trials)
-        wanted = len(self._pool) + _FOR_A_PICK * count + (0 if self._pool else _AT_FIRST)
-        while len(self._pool) < wanted and time.monotonic() < end:
-            if not self._extend(search, known, min(wanted - len(self._pool), _FOR_A_FIT), end):
-                break
-        if untried := list(filter(search.is_new, self._pool)):
+        is_useful = time.monotonic() < end and any(trial.seconds for trial in known) and self._is_trusted(known)
+        if is_useful:
+            self._wished.update(identity(trial.choices) for trial in trials)
+            self._fill(search, known, count, end)
+        self._spent += time.monotonic() - start
+        if is_useful and (untried := list(filter(search.is_new, self._pool))):
             errors, expected = self._compare(known, untried)
             rows = [size_features(trial.choices) for trial in known]
             for position in most_promising(rows, errors, [size_features(each.choices) for each in untried], expected):
@@ -73,6 +72,14 @@ class Screening:
 
     def _speeds_of(self, programs: Sequence[Trial] | Sequence[Candidate]) -> Any:
         return np.array([self._speeds[each.fingerprint] for each in programs], np.float64)
+
+    def _fill(self, search: Search, known: Sequence[Trial], count: int, end: float) -> None:
+        """Estimate enough candidates for the picks so far and `count` more. A caller may have taken fewer than that."""
+        taken = sum(not search.is_new(candidate) for candidate in self._pool)
+        wanted = _AT_FIRST + _FOR_A_PICK * (taken + count)
+        while len(self._pool) < wanted and time.monotonic() < end:
+            if not self._extend(search, known, min(wanted - len(self._pool), _FOR_A_FIT), end):
+                break
 
     def _extend(self, search: Search, known: Sequence[Trial], count: int, end: float) -> bool:
         """Estimate up to `count` offspring of the best that are measured or estimated. False if none was new."""

@@ -1,6 +1,5 @@
 """Estimates from the lowered program guide the first trials in a space with no cost model."""
 
-import itertools
 import math
 import time
 
@@ -8,7 +7,7 @@ import attrs
 import pytest
 
 import loopwright as lw
-from loopwright.tuning import Evolutionary, likeliest
+from loopwright.tuning import Evolutionary, Tuner, likeliest
 from loopwright.tuning.search import strategies
 from loopwright.tuning.search.graph_cycles import estimate_cycles
 from loopwright.tuning.search.state import Search
@@ -82,9 +81,20 @@ def test_a_few_trials_find_more_with_estimates_that_hold(monkeypatch):
 
 
 def test_estimates_are_dropped_if_they_explain_nothing(estimated):
-    tune(small_matmul(), wide_space, lambda candidate: 1e-3, 30)
+    tune(small_matmul(), wide_space, lambda candidate: 1e-3 * (1 + int(candidate.fingerprint, 16) % 7), 30)
     fingerprints = [candidate.fingerprint for candidate in estimated]
     assert len(set(fingerprints)) == len(fingerprints) and 30 < len(fingerprints) < 80
+
+
+def test_asking_for_one_at_a_time_takes_no_more_estimates(estimated):
+    def cost(candidate):
+        return 1e-9 * estimate_cycles(candidate.func, AVX2, {})
+
+    strategy = Evolutionary(None, starts_bayesian=True)
+    with Tuner(small_matmul(96), space=register_tiles, runner=cost, strategy=strategy, target=HASWELL, seed=0) as tuner:
+        for _ in range(16):
+            tuner.measure(tuner.ask())
+    assert 4 * 16 < len(estimated) < 6 * 16
 
 
 def test_every_candidate_is_still_measured_once():
@@ -100,8 +110,9 @@ def test_estimates_leave_most_of_the_time_to_trials(monkeypatch, estimated):
     search.trials += tune(small_matmul(), wide_space, bowl, 1).trials
     search.attempt(likeliest)
     monkeypatch.setattr(time, "monotonic", lambda: float(len(estimated)))  # Each takes a second.
-    search.deadline = 32
-    assert list(itertools.islice(Evolutionary(None, starts_bayesian=True).propose(search), 1))
+    search.deadline, strategy = 20, Evolutionary(None, starts_bayesian=True)
+    for _ in range(3):
+        search.claim(next(strategy.propose(search)).fingerprint)
     assert len(estimated) == 4
 
 
